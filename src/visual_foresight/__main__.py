@@ -1,0 +1,3 @@
+from visual_foresight.cli import main
+
+main()

@@ -1,0 +1,111 @@
+"""Atari games as DQN sees them, on ale-py's native vector env."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ale_py import ALEInterface, LoggerMode
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.vector import AutoresetMode, VectorWrapper
+from numpy.typing import NDArray
+
+from visual_foresight.envs.games import game_name, rom_name
+from visual_foresight.errors import SettingError, require_between, require_positive
+
+Pixels = NDArray[np.uint8]
+Info = dict[str, Any]
+
+PROTOCOL_STICKY = 0.25
+LARGEST_SEED = 2**31 - 1
+
+
+class AtariGames(VectorWrapper):
+    """Many whole games at once. A game's first stack repeats its first frame, as Gymnasium's wrappers do."""
+
+    def __init__(self, game: str, num_envs: int, sticky: float, autoreset_mode: AutoresetMode, threads: int) -> None:
+        require_between("sticky", sticky, 0, 1)
+        require_positive("num_envs", num_envs)
+        rom = rom_name(game)
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        native = AtariVectorEnv(
+            rom,
+            num_envs,
+            num_threads=threads,
+            repeat_action_probability=sticky,
+            autoreset_mode=autoreset_mode,
+            reward_clipping=False,
+            use_fire_reset=False,
+        )
+        # ale-py writes the mode into a dict that all vector envs share.
+        native.metadata = {"autoreset_mode": autoreset_mode}
+        super().__init__(native)
+        self.game, self.sticky = game_name(rom), sticky
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Pixels, Info]:
+        if isinstance(seed, int | np.integer):
+            seed = int(seed)
+            require_between("seed", seed, 0, LARGEST_SEED - self.num_envs)
+        stacks, info = self.env.reset(seed=seed, options=options)
+        return _repeat_first_frame(stacks), info
+
+    def step(self, actions: Any) -> tuple[Pixels, Any, Any, Any, Info]:
+        actions = np.asarray(actions)
+        count = int(self.single_action_space.n)  # type: ignore[attr-defined]
+        if actions.shape != (self.num_envs,) or actions.dtype.kind not in "iu":
+            raise SettingError(f"{self.game} takes one whole number for each game as its action, not {actions}.")
+        if actions.min() < 0 or actions.max() >= count:
+            raise SettingError(f"{self.game} has the actions 0 to {count - 1}, but got {actions}.")
+        stacks, *rest = self.env.step(actions.astype(np.int64))
+        rewards, terminated, truncated, info = rest
+        return _repeat_first_frame(stacks), rewards, terminated, truncated, info
+
+
+def _repeat_first_frame(stacks: Pixels) -> Pixels:
+    """Fill the planes from before a game's start, which the native env leaves at zero."""
+    for index in np.flatnonzero(~stacks[:, 0].any(axis=(1, 2))):
+        first = stacks[index].any(axis=(1, 2)).argmax()
+        stacks[index, :first] = stacks[index, first]
+    return stacks
+
+
+class AtariGame(gym.Env[Pixels, int]):
+    """One whole game."""
+
+    def __init__(self, game: str, sticky: float) -> None:
+        self._games = AtariGames(game, 1, sticky, AutoresetMode.NEXT_STEP, threads=1)
+        self._running = False
+        self.game, self.sticky = self._games.game, sticky
+        self.observation_space = self._games.single_observation_space
+        self.action_space = self._games.single_action_space
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Pixels, Info]:
+        stacks, info = self._games.reset(seed=seed)
+        super().reset(seed=None if seed is None else int(seed))
+        self._running = True
+        return stacks[0], {"lives": int(info["lives"][0])}
+
+    def step(self, action: int) -> tuple[Pixels, float, bool, bool, Info]:
+        if not self._running:
+            raise SettingError(f"No game of {self.game} is running. Call reset() first.")
+        stacks, rewards, terminated, truncated, info = self._games.step([action])
+        self._running = not (terminated[0] or truncated[0])
+        return stacks[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), {"lives": int(info["lives"][0])}
+
+    def close(self) -> None:
+        self._games.close()
+
+
+def make_atari(game: str, *, sticky: float = 0.0) -> AtariGame:
+    """A Gymnasium env with (4, 84, 84) uint8 observations, whole games and unclipped rewards.
+
+    `sticky` is the chance that the emulator repeats the last action on a frame.
+    """
+    return AtariGame(game, sticky)
+
+
+def make_atari_vector(
+    game: str, num_envs: int, *, sticky: float = 0.0, same_step_reset: bool = False, threads: int = 1
+) -> AtariGames:
+    """`make_atari` as a Gymnasium vector env. `reset(seed=s)` gives game `i` the seed `s + i`."""
+    mode = AutoresetMode.SAME_STEP if same_step_reset else AutoresetMode.NEXT_STEP
+    return AtariGames(game, num_envs, sticky, mode, threads)

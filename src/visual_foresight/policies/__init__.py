@@ -1,0 +1,1 @@
+"""Policy networks and their loaders."""

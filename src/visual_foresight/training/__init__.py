@@ -1,0 +1,1 @@
+"""Training agents and predictors, and calibrating guards."""

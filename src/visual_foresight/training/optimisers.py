@@ -1,0 +1,45 @@
+"""What both training loops need around Adam."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from visual_foresight.files import under
+
+
+def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """The optimiser's state in a form that needs no pickle."""
+    states = optimiser.state_dict()["state"]
+    return {f"{index}.{name}": value for index, state in states.items() for name, value in state.items()}
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    states = {}
+    for index, parameter in enumerate(optimiser.param_groups[0]["params"]):
+        if state := under(str(index), tensors):
+            # Fused Adam walks raw memory, so each moment needs its parameter's layout back.
+            states[index] = {k: torch.empty_like(parameter).copy_(v) if v.ndim else v for k, v in state.items()}
+    optimiser.load_state_dict({"state": states, "param_groups": optimiser.state_dict()["param_groups"]})
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, clip: float | None = None) -> None:
+    optimiser.param_groups[0]["lr"] = rate
+    optimiser.zero_grad()
+    loss.backward()
+    if clip is not None:
+        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], clip)
+    optimiser.step()
+
+
+@contextmanager
+def training_numerics(seed: int) -> Iterator[None]:
+    """Seed torch without disturbing the caller's stream, and flush denormals, which idle units fill Adam with."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        torch.set_flush_denormal(True)
+        try:
+            yield
+        finally:
+            torch.set_flush_denormal(False)
