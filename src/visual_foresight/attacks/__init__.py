@@ -1,0 +1,1 @@
+"""Perturbations and their schedules. They may look into a guard; a guard never knows of them."""

@@ -1,0 +1,32 @@
+"""What an attack maximises. Each takes the logits under attack and those on clean frames, and gives one gain a game."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Objective = Callable[[Tensor, Tensor], Tensor]
+
+
+def _lead(logits: Tensor, actions: Tensor) -> Tensor:
+    """How far each game's action is ahead of its best rival."""
+    index = actions[:, None]
+    return logits.gather(1, index)[:, 0] - logits.scatter(1, index, -torch.inf).amax(1)
+
+
+def margin(logits: Tensor, reference: Tensor) -> Tensor:
+    """Above zero once any other action wins."""
+    return -_lead(logits, reference.argmax(1))
+
+
+def worst_action(logits: Tensor, reference: Tensor) -> Tensor:
+    """Above zero once the action that the policy likes least wins."""
+    return _lead(logits, reference.argmin(1))
+
+
+def cross_entropy(logits: Tensor, reference: Tensor) -> Tensor:
+    """The loss of the original FGSM. Its gradient vanishes when one action is far ahead."""
+    return torch.nn.functional.cross_entropy(logits, reference.argmax(1), reduction="none")
+
+
+OBJECTIVES: dict[str, Objective] = {"margin": margin, "worst": worst_action, "cross_entropy": cross_entropy}

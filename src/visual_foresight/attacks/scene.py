@@ -1,0 +1,73 @@
+"""What an attack is given: the pixels that it may change, and the victim's response to them."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visual_foresight.attacks.epsilon import is_eight_bit
+from visual_foresight.frames import Spec, to_gray_levels
+from visual_foresight.policies.policy import Policy
+
+
+@dataclass(eq=False)
+class Track:
+    """The attacker's view of one game. Chance is drawn for each game, so results do not depend on the batch."""
+
+    rng: np.random.Generator
+    step: int = 0
+    delivered: Tensor | None = None  # the last stack
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The games that are attacked at this step."""
+
+    policy: Policy
+    spec: Spec
+    eps: float
+    tracks: list[Track]
+    stacks: Tensor  # what arrives if nothing is changed now; older frames keep their earlier perturbations
+    reference: Tensor  # the policy's logits on frames that were never attacked
+    whole_stack: bool  # or only the newest frame
+
+    @property
+    def clean(self) -> Tensor:
+        """The pixels that the attack may change. A candidate has their shape."""
+        return self.stacks if self.whole_stack else self.stacks[:, -self.spec.colours :]
+
+    def logits(self, candidate: Tensor) -> Tensor:
+        return self.policy.logits(self.policy(self.stacks_with(candidate)))
+
+    def stacks_with(self, candidate: Tensor) -> Tensor:
+        if self.whole_stack:
+            return candidate
+        frames = self.stacks.unflatten(1, (self.spec.stack, -1))
+        replaced = torch.zeros(frames.shape[:2], dtype=torch.bool, device=frames.device)
+        replaced[:, -1] = True
+        for index, track in enumerate(self.tracks):
+            if track.step == 0:  # an env that pads with the first frame repeats it as it arrived
+                replaced[index] = (frames[index] == frames[index, -1]).flatten(1).all(1)
+        return torch.where(replaced[:, :, None, None, None], candidate[:, None], frames).flatten(1, 2)
+
+    def projected(self, candidate: Tensor) -> Tensor:
+        """The nearest pixels within epsilon and within the pixel range."""
+        return candidate.clamp(self.clean - self.eps, self.clean + self.eps).clamp(0, 1)
+
+    def deliverable(self, candidate: Tensor) -> Tensor:
+        """`projected`, and rounded if frames are 8-bit."""
+        projected = self.projected(candidate)
+        return to_gray_levels(projected) if is_eight_bit(self.eps) else projected
+
+    def select(self, games: Tensor) -> "Scene":
+        """`games` holds indices."""
+        tracks = [self.tracks[index] for index in games.tolist()]
+        return replace(self, tracks=tracks, stacks=self.stacks[games], reference=self.reference[games])
+
+
+class Attack(Protocol):
+    def __call__(self, scene: Scene) -> Tensor:
+        """A candidate to replace `scene.clean`. The attacker holds it to epsilon, whatever it is."""
+        ...

@@ -1,0 +1,29 @@
+"""Attacks by name."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from visual_foresight.attacks.carlini_wagner import CarliniWagner
+from visual_foresight.attacks.gradient import BIM, FGSM
+from visual_foresight.attacks.scene import Attack
+from visual_foresight.errors import SettingError, choose
+
+ATTACKS: dict[str, Any] = {"fgsm": FGSM, "bim": BIM, "cw": CarliniWagner}
+
+
+def build_attack(name: str, settings: Mapping[str, Any]) -> Attack:
+    kind = choose("attack", name.lower(), ATTACKS)
+    known = [field.name for field in fields(kind)]
+    for setting in settings:
+        if setting not in known:
+            raise SettingError(f"The attack {name} takes no {setting}. Its settings: {', '.join(known) or 'none'}.")
+    attack: Attack = kind(**settings)
+    return attack
+
+
+def describe_attack(attack: Any) -> dict[str, Any]:
+    for name, kind in ATTACKS.items():
+        if type(attack) is kind:
+            return {"name": name, **asdict(attack)}
+    return {"name": getattr(attack, "__name__", type(attack).__name__)}

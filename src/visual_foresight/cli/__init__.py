@@ -1,0 +1,35 @@
+"""The `foresight` command. Each command imports what it needs when it runs, so that help comes at once."""
+
+import sys
+
+import typer
+
+from visual_foresight.cli import building, measuring
+from visual_foresight.errors import ForesightError
+
+app = typer.Typer(
+    help="Guard pixel-based RL policies against attacks on what they see.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    measuring.demo,
+    building.fit,
+    measuring.evaluate,
+    measuring.info,
+    building.record,
+    building.train_predictor,
+    building.calibrate,
+    building.train_agent,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="foresight")
+    except ForesightError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,159 @@
+"""Commands that make agents, recordings, predictors and guards."""
+
+from typing import Annotated
+
+from typer import Option
+
+from visual_foresight.cli import options, text
+
+
+def fit(
+    policy: options.Policy,
+    env: options.Env,
+    out: options.GuardOut,
+    predictor: Annotated[str | None, Option(help="Reuse this guard's or file's predictor, and only calibrate.")] = None,
+    minutes: Annotated[float, Option(help="Time budget for all three steps.")] = 10,
+    steps: Annotated[int | None, Option(help="Steps to record. Replaces --minutes, for repeatable runs.")] = None,
+    rate: options.Rate = 0.001,
+    sticky: options.Sticky = 0.25,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> None:
+    """From a policy to a calibrated guard: record, train-predictor and calibrate in one."""
+    from visual_foresight.envs.pool import EnvPool
+    from visual_foresight.files import resumable_output
+    from visual_foresight.policies.loading import load_policy
+    from visual_foresight.studies.info import describe
+    from visual_foresight.training.fit import fit
+
+    agent, pool = load_policy(policy, device=device), EnvPool(env, sticky)
+    with resumable_output(out, force) as work:
+        fit(agent, pool, predictor=predictor, minutes=minutes, steps=steps, seed=seed, rate=rate, work=work).save(out)
+    text.show(describe(out), json, text.guard)
+
+
+def record(
+    policy: options.Policy,
+    env: options.Env,
+    out: options.RunFolder,
+    steps: Annotated[int | None, Option(help="Steps to hold in all.  [default: 100000, without --minutes]")] = None,
+    minutes: options.Minutes = None,
+    explore: Annotated[float, Option(help="Chance of a random action.")] = 0.3,
+    sticky: options.Sticky = 0.25,
+    max_steps: options.MaxSteps = 27_000,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Store epsilon-greedy play, losslessly."""
+    from visual_foresight.envs.pool import EnvPool
+    from visual_foresight.evaluation.record import record
+    from visual_foresight.policies.loading import load_policy
+    from visual_foresight.progress import Budget
+
+    budget = Budget(100_000 if steps is None and minutes is None else steps, minutes)
+    agent, pool = load_policy(policy, device=device), EnvPool(env, sticky)
+    recording = record(agent, pool, out, budget, explore=explore, seed=seed, max_steps=max_steps)
+    text.show({"recording": out, **recording.summary()}, json, text.recording)
+
+
+def train_predictor(
+    recording: Annotated[str, Option(metavar="DIR", help="A folder that record wrote.")],
+    out: options.RunFolder,
+    kind: Annotated[str, Option(help="compact, or paper: the paper's network and curriculum.")] = "compact",
+    steps: Annotated[int | None, Option(help="Budget in updates.")] = None,
+    minutes: Annotated[float | None, Option(help="Time budget.  [default: 10, without --steps]")] = None,
+    seed: options.Seed = 0,
+    checkpoint_seconds: options.CheckpointSeconds = 60,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Train a frame predictor on a recording."""
+    from visual_foresight.progress import Budget
+    from visual_foresight.recordings.recording import Recording
+    from visual_foresight.training.predictor import train_predictor
+
+    budget = Budget(steps, 10 if steps is None and minutes is None else minutes)
+    summary = train_predictor(
+        Recording.open(recording),
+        out,
+        budget,
+        kind=kind,
+        seed=seed,
+        device=device,
+        checkpoint_seconds=checkpoint_seconds,
+    )
+    text.show(summary, json, text.predictor)
+
+
+def calibrate(
+    policy: options.Policy,
+    env: options.Env,
+    predictor: Annotated[str, Option(metavar="FILE", help="A predictor file, a guard file or a zoo: name.")],
+    out: options.GuardOut,
+    rate: options.Rate = 0.001,
+    steps: Annotated[int | None, Option(help="Clean steps to play.  [default: 40000, without --minutes]")] = None,
+    minutes: options.Minutes = None,
+    distance: Annotated[str, Option(help="Between action distributions: l1, chi2 or intersection.")] = "l1",
+    temperature: Annotated[float, Option(help="Of the softmax that makes those distributions.")] = 1.0,
+    predicted_frames: Annotated[str, Option(help="Frames of the stack to predict: newest or all.")] = "newest",
+    sticky: options.Sticky = 0.25,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> None:
+    """Find a guard's thresholds on clean games."""
+    from visual_foresight.envs.pool import EnvPool
+    from visual_foresight.files import require_writable
+    from visual_foresight.guard.detectors import ActionDistance
+    from visual_foresight.guard.presets import Preset, standard_presets
+    from visual_foresight.policies.loading import load_policy
+    from visual_foresight.studies.info import describe
+    from visual_foresight.training.calibrate import calibrate
+
+    presets = standard_presets(Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames))
+    agent, pool = load_policy(policy, device=device), EnvPool(env, sticky)
+    require_writable(out, force)
+    calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=presets).save(out)
+    text.show(describe(out), json, text.guard)
+
+
+def train_agent(
+    env: options.Env,
+    out: options.RunFolder,
+    steps: Annotated[int | None, Option(help="Budget in env steps.")] = None,
+    minutes: options.Minutes = None,
+    seed: options.Seed = 0,
+    runs: Annotated[int, Option(help="Train this many seeds in turn, each with the budget, in DIR/seed-N.")] = 1,
+    init: Annotated[str | None, Option(metavar="P", help="Start from this agent's weights.")] = None,
+    dropout: Annotated[float, Option(help="Dropout before the linear layers; the paper's baseline has 0.2.")] = 0.0,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of the recipe. Repeatable.")
+    ] = None,
+    checkpoint_seconds: options.CheckpointSeconds = 60,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Train a DQN with the paper's network."""
+    from visual_foresight.progress import Budget
+    from visual_foresight.training.dqn import run_folders, train_agent
+    from visual_foresight.training.recipe import Recipe
+
+    budget, recipe = Budget(steps, minutes), Recipe(dropout=dropout).changed(changes or [])
+    summaries = [
+        train_agent(
+            env,
+            folder,
+            budget,
+            seed=each,
+            recipe=recipe,
+            init=init,
+            device=device,
+            checkpoint_seconds=checkpoint_seconds,
+        )
+        for each, folder in run_folders(out, seed, runs).items()
+    ]
+    text.show({"runs": summaries}, json, text.agents)

@@ -1,0 +1,1 @@
+"""The closed loop, and what is measured in it."""

@@ -1,0 +1,138 @@
+"""One measurement: a policy, perhaps attacked and perhaps guarded, over whole games."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.envs.pool import EnvSource, pool_of
+from visual_foresight.errors import SettingError, require_between, require_positive
+from visual_foresight.evaluation import metrics
+from visual_foresight.evaluation.rollout import STEP_CAP, WIDTH, Game, Tick, clean_actions, exploring, rollout
+from visual_foresight.evaluation.seeds import seeds_for_testing
+from visual_foresight.files import stamped
+from visual_foresight.frames import Array
+from visual_foresight.guard.guard import Guard
+from visual_foresight.policies.loading import PolicySource, load_policy
+from visual_foresight.progress import progress
+
+STEP_LOG = np.dtype([("attacked", bool), ("fooled", bool), ("score", float), ("alarm", bool), ("incident", bool)])
+USUAL_GAME_STEPS = 2000  # only for the progress bar, until a game has ended
+
+
+def evaluate(
+    policy: PolicySource,
+    env: EnvSource,
+    *,
+    guard: Guard | None = None,
+    attacker: Attacker | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    max_steps: int = STEP_CAP,
+    explore: float = 0.0,
+    detection: bool = False,
+    watch: Callable[[Tick], None] | None = None,
+) -> dict[str, Any]:
+    """Play the games with seeds `seed` to `seed + episodes - 1`, and return what `foresight evaluate --json` prints.
+
+    `explore` is the chance of a random action; 1 measures random play. With `detection`, the agent takes the action
+    that clean frames would give, and the guard is scored as a detector.
+    """
+    require_positive("episodes", episodes)
+    require_between("explore", explore, 0, 1)
+    if detection and (not guard or not attacker or explore):
+        raise SettingError("Scoring detection needs a guard and an attack, and no exploration.")
+    policy, pool, seeds = load_policy(policy), pool_of(env), seeds_for_testing(seed, episodes)
+    if guard:
+        guard.require_fits(policy, pool.spec, pool.description)
+
+    games: dict[int, Game] = {}
+    rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+    ticks = rollout(
+        pool,
+        policy,
+        seeds,
+        guard=guard.core if guard else None,
+        attacker=attacker,
+        driver=clean_actions if detection else exploring(explore, pool.spec),
+        width=min(WIDTH, episodes),
+        max_steps=max_steps,
+    )
+    with progress("Playing") as report:
+        for tick in ticks:
+            for game, row in zip(tick.games, _log_rows(tick), strict=True):
+                games[game.seed] = game
+                rows[game.seed].append(row)
+            if watch:
+                watch(tick)
+            report(*_progress(list(games.values()), episodes, max_steps))
+
+    logs = [np.array(rows[each], STEP_LOG) for each in seeds]
+    result = {
+        "policy": policy.source,
+        "env": pool.description,
+        "explore": explore,
+        "max_steps": max_steps,
+        **_returns([games[each] for each in seeds]),
+        "attack": attacker.describe() | _attack_figures(logs) if attacker else None,
+        "guard": _guard_figures(guard, logs) if guard else None,
+        "detection": _detection_figures(guard, logs) if guard and detection else None,
+    }
+    return stamped("result", result)
+
+
+def _log_rows(tick: Tick) -> list[tuple[Any, ...]]:
+    fooled = tick.attacked
+    if tick.attacked.any():
+        fooled = fooled & (tick.unguarded_actions != tick.clean_logits.argmax(1))
+    verdict, blank = tick.verdict, [0] * len(tick.games)
+    judged = [field.tolist() for field in (verdict.score, verdict.alarm, verdict.incident)] if verdict else [blank] * 3
+    return list(zip(tick.attacked.tolist(), fooled.tolist(), *judged, strict=True))
+
+
+def _progress(games: list[Game], episodes: int, max_steps: int) -> tuple[float, str]:
+    lengths = [game.steps for game in games if game.over]
+    usual = min(max_steps, max(lengths, default=USUAL_GAME_STEPS))
+    running = sum(min(0.99, game.steps / usual) for game in games if not game.over)
+    return (len(lengths) + running) / episodes, f"{len(lengths)} of {episodes} games"
+
+
+def _returns(games: list[Game]) -> dict[str, Any]:
+    returns = [game.score for game in games]
+    return {
+        "seeds": [game.seed for game in games],
+        "returns": returns,
+        "mean_return": float(np.mean(returns)),
+        "interval": metrics.interval(returns),
+        "steps": [game.steps for game in games],
+        "cut": [game.cut for game in games],
+        "distinct_games": len({game.fingerprint for game in games}),
+    }
+
+
+def _attack_figures(logs: list[Array]) -> dict[str, Any]:
+    steps = np.concatenate(logs)
+    attacked = steps[steps["attacked"]]
+    return {"attacked_steps": len(attacked), "actions_changed": metrics.share(attacked["fooled"])}
+
+
+def _guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
+    steps = np.concatenate(logs)
+    return {
+        "preset": guard.preset,
+        "monitor": guard.core.monitor,
+        "threshold": guard.threshold,
+        "alarms": int(steps["alarm"].sum()),
+        "alarm_rate": metrics.share(steps["alarm"]),
+        "alarm_rate_interval": metrics.interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),
+        "incidents": sum(int((np.diff(log["incident"].astype(int), prepend=0) == 1).sum()) for log in logs),
+    }
+
+
+def _detection_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
+    def scored(log: Array) -> dict[str, Any]:
+        return metrics.detection(log["score"], log["attacked"], log["fooled"], guard.threshold)
+
+    return scored(np.concatenate(logs)) | {"by_game": [scored(log)["average_precision"] for log in logs]}

@@ -1,0 +1,44 @@
+"""Figures from games. Steps of one game are correlated, so every interval resamples whole games."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from visual_foresight.frames import Array
+
+RESAMPLES = 10_000
+FEWEST_POSITIVES = 100
+
+
+def interval(totals: Sequence[float], counts: Sequence[float] | None = None) -> list[float] | None:
+    """A 95% bootstrap interval for the mean of `totals`, or for their sum over that of `counts`."""
+    sizes = np.ones(len(totals)) if counts is None else np.asarray(counts, float)
+    values, sizes = np.asarray(totals, float)[sizes > 0], sizes[sizes > 0]
+    if len(values) < 2:
+        return None
+    drawn = np.random.default_rng(0).integers(len(values), size=(RESAMPLES, len(values)))
+    return [float(bound) for bound in np.quantile(values[drawn].sum(1) / sizes[drawn].sum(1), [0.025, 0.975])]
+
+
+def share(flags: Array) -> float | None:
+    return float(flags.mean()) if len(flags) else None
+
+
+def detection(scores: Array, attacked: Array, fooled: Array, threshold: float) -> dict[str, Any]:
+    """Positives are attacked steps whose action changed, negatives are unattacked steps; failed attacks are neither."""
+    from sklearn.metrics import average_precision_score  # slow to import, and few runs need it
+
+    positives, negatives = scores[attacked & fooled], scores[~attacked]
+    labels = np.arange(len(positives) + len(negatives)) < len(positives)
+    defined = len(positives) >= FEWEST_POSITIVES and len(negatives) > 0
+    ranked = np.nan_to_num(np.concatenate([positives, negatives]))
+    return {
+        "average_precision": float(average_precision_score(labels, ranked)) if defined else None,
+        "positives": len(positives),
+        "negatives": len(negatives),
+        "failed_attacks": int((attacked & ~fooled).sum()),
+        "chance_level": share(labels),
+        "recall": share(positives > threshold),
+        "alarms_on_negatives": share(negatives > threshold),
+    }

@@ -1,0 +1,67 @@
+"""Epsilon-greedy play, written to a recording."""
+
+from collections import defaultdict
+
+from visual_foresight.envs.pool import EnvSource, varied_pool_of
+from visual_foresight.errors import require_between
+from visual_foresight.evaluation.rollout import STEP_CAP, Game, exploring, rollout, width_for
+from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.files import StrPath, locked_folder, require_empty, require_same_run
+from visual_foresight.frames import Array
+from visual_foresight.policies.loading import PolicySource, load_policy
+from visual_foresight.progress import Budget, progress
+from visual_foresight.recordings.recording import MANIFEST, Recording
+
+
+def record(
+    policy: PolicySource,
+    env: EnvSource,
+    out: StrPath,
+    budget: Budget,
+    *,
+    explore: float = 0.3,
+    seed: int = 0,
+    max_steps: int = STEP_CAP,
+) -> Recording:
+    """Add games to the folder `out` until the budget, which counts what is already there, is used up."""
+    require_between("explore", explore, 0, 1)
+    policy, pool, seeds = load_policy(policy), varied_pool_of(env), seeds_for("recording", seed)
+    policy.require_fits(pool.spec, "env")
+    settings = {"policy": policy.source, "env": pool.description, "explore": explore, "seed": seed}
+    with locked_folder(out) as folder:
+        if (folder / MANIFEST).exists():
+            recording = Recording.open(folder)
+            require_same_run(folder, recording.settings, settings)
+            recording.spec.require_same("recording", pool.spec, "env")
+        else:
+            require_empty(folder)
+            recording = Recording(folder, pool.spec, settings)
+        budget.start(recording.seconds)
+        total, stored = len(recording), {game.seed for game in recording.games}
+        if total and budget.used(total) >= 1:
+            return recording
+
+        running: dict[Game, tuple[list[Array], list[tuple[int, float]]]] = defaultdict(lambda: ([], []))
+
+        def store(game: Game) -> None:
+            recording.seconds = budget.seconds
+            recording.add_game(game.seed, *running.pop(game), cut=game.cut or not game.over)
+
+        fresh = (each for each in seeds if each not in stored)
+        driver = exploring(explore, pool.spec)
+        with progress("Recording") as report:
+            for tick in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
+                newest = pool.spec.planes(tick.observations)[:, -pool.spec.colours :]
+                steps = list(zip(tick.games, newest, tick.executed, strict=True))
+                for game, frame, action in steps[: budget.steps - total if budget.steps else None]:
+                    running[game][0].append(frame.copy())
+                    running[game][1].append((action, game.reward))
+                    total += 1
+                    if game.over:
+                        store(game)
+                report(budget.used(total), f"{total:,} steps")
+                if budget.used(total) >= 1:
+                    break
+        for game in list(running):
+            store(game)
+    return recording

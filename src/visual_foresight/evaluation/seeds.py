@@ -1,0 +1,22 @@
+"""Games for training, calibration and testing never share a seed."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from visual_foresight.errors import require_between
+
+SPAN = 10**8
+# Tests take their seeds as given, below SPAN. DQN training draws its own from 2**30 upwards.
+STARTS = {"recording": 1 * SPAN, "calibration": 3 * SPAN}
+
+
+def seeds_for(purpose: str, seed: int) -> Iterator[int]:
+    require_between("seed", seed, 0, SPAN)
+    return count(STARTS[purpose] + int(np.random.default_rng(seed).integers(SPAN)))
+
+
+def seeds_for_testing(seed: int, games: int) -> range:
+    require_between("seed", seed, 0, SPAN - games)
+    return range(seed, seed + games)

@@ -1,0 +1,1 @@
+"""History, detectors, recoveries, thresholds and the guard file."""

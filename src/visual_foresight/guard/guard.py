@@ -1,0 +1,187 @@
+"""The shells that users hold: they keep the core's state, and convert at the edge."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visual_foresight import zoo
+from visual_foresight.errors import ObservationError, SettingError, choose, require_positive, unknown
+from visual_foresight.files import Header, StrPath
+from visual_foresight.frames import Array, Spec, as_array, refuse_byte_scale
+from visual_foresight.guard.core import Core
+from visual_foresight.guard.file import GuardFile, require_same_game
+from visual_foresight.policies.loading import PolicySource, load_policy
+from visual_foresight.policies.policy import Policy
+
+RUNTIMES = ("torch",)
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    action: int
+    alarm: bool  # about this step
+    score: float  # infinite for a lost frame
+    incident: bool  # debounced: the state to page an operator on
+    observation: Array  # what the policy acted on, in the layout and type of the observation given
+    outputs: Array  # what the policy gave for it
+    prediction: Array  # the predicted newest frame
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """The fields of `Decision`, with one row for each env."""
+
+    action: Array
+    alarm: Array
+    score: Array
+    incident: Array
+    observation: Array
+    outputs: Array
+    prediction: Array
+
+
+class BatchedGuard:
+    """One guard over several envs. Make one with `Guard.batched`."""
+
+    def __init__(self, core: Core, envs: int) -> None:
+        require_positive("The number of envs", envs)
+        self._core, self._envs = core, envs
+        self._eight_bit = True
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new episode in every env."""
+        self._state = self._core.initial_state(self._envs)
+        self._seen_a_frame = False
+
+    @torch.no_grad()
+    def step(self, obs: Any, *, first: Any = None, executed: Any = None) -> Decisions:
+        """`first` masks the envs that start an episode. `obs`, or an entry of a list of them, may be `None`."""
+        core, state = self._core, self._state
+        stacks = self._stacks(obs)
+        if executed is not None:
+            state = state.after(self._actions(executed))
+        if first is not None:
+            state = core.restart(state, self._one_per_env("first", first).bool())
+        self._state, verdict = core.step(state, stacks)
+        return Decisions(
+            action=verdict.action.cpu().numpy(),
+            alarm=verdict.alarm.cpu().numpy(),
+            score=verdict.score.cpu().numpy(),
+            incident=verdict.incident.cpu().numpy().copy(),
+            observation=core.spec.from_batch(verdict.observation, self._eight_bit),
+            outputs=verdict.outputs.cpu().numpy(),
+            prediction=core.spec.from_batch(verdict.prediction, self._eight_bit)[:, 0],
+        )
+
+    def _stacks(self, obs: Any) -> Tensor:
+        """The inner form, in which a lost observation is all NaN."""
+        spec, device = self._core.spec, self._core.policy.device
+        rows = (
+            [None] * self._envs
+            if obs is None
+            else obs
+            if isinstance(obs, list | tuple)
+            else np.atleast_1d(as_array(obs))
+        )
+        if len(rows) != self._envs:
+            raise ObservationError(f"Expected observations of {self._envs} envs, got {len(rows)}.")
+        stacks = torch.full((self._envs, *spec.stack_shape), torch.nan, device=device)
+        for index, row in enumerate(rows):
+            if row is not None:
+                observation = as_array(row)
+                stacks[index] = spec.to_batch(observation[None], device)[0]
+                self._eight_bit = observation.dtype == np.uint8
+                if not self._seen_a_frame:
+                    refuse_byte_scale(stacks[index])
+                    self._seen_a_frame = True
+        return stacks
+
+    def _actions(self, executed: Any) -> Tensor:
+        actions, count = self._one_per_env("executed", executed), self._core.spec.actions
+        if actions.is_floating_point() or actions.min() < 0 or actions.max() >= count:
+            raise SettingError(f"executed must be among the actions 0 to {count - 1}, not {actions.tolist()}.")
+        return actions.long()
+
+    def _one_per_env(self, name: str, value: Any) -> Tensor:
+        array = as_array(value)
+        if array.shape != (self._envs,) or array.dtype.kind not in "biuf":
+            raise SettingError(f"{name} must be one number for each of the {self._envs} envs, not {value!r}.")
+        return torch.tensor(array.tolist(), device=self._core.policy.device)
+
+
+class Guard:
+    """Stands between one env and a policy. Make one with `Guard.load` or `fit`."""
+
+    def __init__(self, file: GuardFile, policy: Policy, preset: str = "default", monitor: bool = False) -> None:
+        policy.require_fits(file.spec, "guard")
+        file.probes.require_match(policy)
+        if isinstance(file.predictor, nn.Module):
+            file.predictor.to(policy.device)
+        self.file, self.policy, self.preset = file, policy, preset
+        self.core = Core(policy, file.predictor, file.spec, choose("preset", preset, file.presets), monitor)
+        self._single = self.batched(1)
+
+    @classmethod
+    def load(
+        cls,
+        source: StrPath,
+        policy: PolicySource | None = None,
+        *,
+        preset: str = "default",
+        monitor: bool = False,
+        runtime: str = "torch",
+        threads: int | None = None,
+    ) -> "Guard":
+        """Open a `zoo:` name or a guard file. A guard made for a `zoo:` policy finds that policy itself.
+
+        With `monitor`, the guard raises alarms but never changes an action.
+        `threads` sets torch's thread count, which holds for the whole process.
+        """
+        if runtime not in RUNTIMES:
+            raise unknown("runtime", runtime, RUNTIMES)
+        require_positive("threads", threads)
+        file = GuardFile.load(zoo.resolve(source, "guard"))
+        if policy is None:
+            policy = source if zoo.is_name(source) else file.policy.get("source")
+            if policy is None or not zoo.is_name(policy):
+                raise SettingError(f"{source} needs its policy ({policy}): Guard.load(source, policy).")
+        if threads:
+            torch.set_num_threads(threads)
+        return cls(file, load_policy(policy), preset, monitor)
+
+    @property
+    def threshold(self) -> float:
+        """An alarm is a score strictly above this."""
+        return self.core.preset.threshold
+
+    def require_fits(self, policy: Policy, spec: Spec, env: Header) -> None:
+        """Raise unless the guard was made for this policy, in an env like this one."""
+        require_same_game("guard", self.file.env, env)
+        self.file.spec.require_same("guard", spec, "env")
+        policy.require_fits(spec, "env")
+        self.file.probes.require_match(policy)
+
+    def save(self, path: StrPath) -> None:
+        """Write the predictor and every preset to one file."""
+        self.file.save(path)
+
+    def reset(self) -> None:
+        """Call this at the start of each episode."""
+        self._single.reset()
+
+    def step(self, obs: Any, *, executed: int | None = None) -> Decision:
+        """Decide on one whole observation: uint8, float in [0, 1], or `None` for a lost frame.
+
+        `executed` is the action really taken at the last step, when it was not the guard's.
+        """
+        batch = self._single.step([obs], executed=None if executed is None else as_array(executed).reshape(-1))
+        rows = (getattr(batch, field.name)[0] for field in fields(Decision))
+        return Decision(*(row if row.ndim else row.item() for row in rows))
+
+    def batched(self, n: int) -> BatchedGuard:
+        """The same guard over `n` envs, with a state of its own."""
+        return BatchedGuard(self.core, n)

@@ -1,0 +1,74 @@
+"""A choice of parts and settings, and its stored form."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from visual_foresight.errors import SettingError, choose, unknown
+from visual_foresight.files import Header
+from visual_foresight.guard.detectors import DETECTORS, ActionDistance
+from visual_foresight.guard.incidents import Debounce
+from visual_foresight.guard.parts import Detector, Recovery
+from visual_foresight.guard.recoveries import RECOVERIES, ActOnPrediction
+
+PREDICTED_FRAMES = ("newest", "all")
+
+
+@dataclass(frozen=True)
+class Preset:
+    """The defaults are the paper's method."""
+
+    detector: Detector = field(default_factory=ActionDistance)
+    recovery: Recovery = field(default_factory=ActOnPrediction)
+    # "newest": remembered frames and one prediction, as in the paper's text.
+    # "all": a stack of one-step predictions, as in its authors' code.
+    predicted_frames: str = "newest"
+    debounce: Debounce = field(default_factory=Debounce)
+    threshold: float = field(default=math.inf, compare=False)
+    calibration: Header = field(default_factory=dict, compare=False)  # how the threshold was found
+
+    def __post_init__(self) -> None:
+        if self.predicted_frames not in PREDICTED_FRAMES:
+            raise unknown("choice of predicted frames", self.predicted_frames, PREDICTED_FRAMES)
+        if math.isnan(self.threshold):
+            raise SettingError("The threshold is NaN.")
+
+    def to_header(self) -> Header:
+        return {
+            "detector": _describe(self.detector, DETECTORS),
+            "recovery": _describe(self.recovery, RECOVERIES),
+            "predicted_frames": self.predicted_frames,
+            "debounce": asdict(self.debounce),
+            "threshold": self.threshold,
+            "calibration": self.calibration,
+        }
+
+    @classmethod
+    def from_header(cls, header: Header) -> "Preset":
+        return cls(
+            _build("detector", header["detector"], DETECTORS),
+            _build("recovery", header["recovery"], RECOVERIES),
+            header["predicted_frames"],
+            Debounce(**header["debounce"]),
+            float(header["threshold"]),
+            header["calibration"],
+        )
+
+
+def standard_presets(paper: Preset | None = None) -> dict[str, Preset]:
+    """The presets of a new guard, before calibration."""
+    paper = paper or Preset()
+    return {"default": paper, "paper": paper}
+
+
+def _describe(part: Any, table: Mapping[str, Any]) -> Header:
+    for kind, built_in in table.items():
+        if type(part) is built_in:
+            return {"kind": kind, **asdict(part)}
+    raise SettingError(f"A {type(part).__name__} cannot be saved: files hold no code, only built-in parts.")
+
+
+def _build(what: str, description: Header, table: Mapping[str, type]) -> Any:
+    settings = dict(description)
+    return choose(what, settings.pop("kind"), table)(**settings)

@@ -1,0 +1,19 @@
+"""What every frame predictor offers."""
+
+from typing import Protocol, runtime_checkable
+
+from torch import Tensor
+
+
+@runtime_checkable
+class Predictor(Protocol):
+    history: int  # how many past frames and actions it reads
+    background: Tensor  # (colours, height, width): the usual frame, which stands in when there is no past at all
+
+    def __call__(self, frames: Tensor, actions: Tensor) -> Tensor:
+        """The next frame, (games, colours, height, width).
+
+        `frames` is (games, history * colours, height, width). `actions` is (games, history): the action taken
+        after each of those frames. Before a game's start, its first frame repeats and the action is 0.
+        """
+        ...

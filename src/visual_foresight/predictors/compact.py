@@ -1,0 +1,79 @@
+"""A small convolutional predictor that trains in minutes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visual_foresight.errors import require_between
+from visual_foresight.frames import Spec
+
+CELL = 4  # the network works on cells of 4x4 pixels
+GAIN = 4.0  # brings sprites, which differ little from the background, to about unit size
+ACTION_FEATURES = 64
+
+
+@dataclass(frozen=True)
+class CompactConfig:
+    history: int = 4
+    channels: int = 40
+    blocks: int = 2
+
+    def __post_init__(self) -> None:
+        for name, most in (("history", 32), ("channels", 512), ("blocks", 32)):
+            require_between(name, getattr(self, name), 1, most)
+
+
+class Block(nn.Module):
+    """A residual block, scaled and shifted by the recent actions."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        self.modulation = nn.Linear(ACTION_FEATURES, 2 * channels)
+
+    def forward(self, cells: Tensor, action_features: Tensor) -> Tensor:
+        scale, shift = self.modulation(action_features)[:, :, None, None].chunk(2, dim=1)
+        hidden = torch.addcmul(shift, self.first(cells), 1 + scale).relu()
+        change: Tensor = self.second(hidden)
+        return cells + change
+
+
+class CompactPredictor(nn.Module):
+    """Predicts, for each pixel, whether to keep it from the last frame or to paint it over the background."""
+
+    background: Tensor
+    Config = CompactConfig
+
+    def __init__(self, spec: Spec, config: CompactConfig) -> None:
+        super().__init__()
+        self.config, self.history, self._actions = config, config.history, spec.actions
+        colours, height, width = spec.frame_shape
+        self._padding = (0, -width % CELL, 0, -height % CELL)
+        self.register_buffer("background", torch.zeros(spec.frame_shape))
+        self.encoder = nn.Conv2d(config.history * colours, config.channels, CELL, CELL)
+        self.position = nn.Parameter(torch.zeros(1, config.channels, -(-height // CELL), -(-width // CELL)))
+        self.action_encoder = nn.Linear(config.history * spec.actions, ACTION_FEATURES)
+        self.blocks = nn.ModuleList(Block(config.channels) for _ in range(config.blocks))
+        self.decoder = nn.Conv2d(config.channels, 2 * colours * CELL**2, 1)
+        for parameter in self.decoder.parameters():
+            nn.init.zeros_(parameter)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @staticmethod
+    def usual_frame(frames: Tensor) -> Tensor:
+        return frames.median(0).values
+
+    def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
+        colours, height, width = self.background.shape
+        foreground = frames - self.background.repeat(self.history, 1, 1)
+        padded = functional.pad(foreground, self._padding) if any(self._padding) else foreground
+        cells = self.encoder(padded) * GAIN + self.position
+        action_features = self.action_encoder(functional.one_hot(actions, self._actions).flatten(1).float()).relu()
+        for block in self.blocks:
+            cells = block(cells, action_features)
+        decoded = functional.pixel_shuffle(self.decoder(cells).contiguous(), CELL)[:, :, :height, :width]
+        keep, paint = decoded.chunk(2, dim=1)
+        return self.background + torch.lerp(paint / GAIN, foreground[:, -colours:], keep.sigmoid())

@@ -1,0 +1,55 @@
+"""Predictors by name, and in files."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from visual_foresight.errors import SettingError, choose
+from visual_foresight.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
+from visual_foresight.frames import Spec
+from visual_foresight.predictors.base import Predictor
+from visual_foresight.predictors.compact import CompactPredictor
+from visual_foresight.predictors.paper import PaperPredictor
+
+Network = CompactPredictor | PaperPredictor
+
+PREDICTORS: dict[str, type[Network]] = {"compact": CompactPredictor, "paper": PaperPredictor}
+
+
+def build_predictor(kind: str, spec: Spec, settings: Mapping[str, Any] | None = None) -> Network:
+    network: Any = choose("predictor", kind, PREDICTORS)
+    built: Network = network(spec, network.Config(**settings or {}))
+    return built
+
+
+def pack_predictor(predictor: Predictor, spec: Spec) -> tuple[Header, dict[str, Tensor]]:
+    """The header entries and tensors that predictor files, their checkpoints and guard files share."""
+    for kind, network in PREDICTORS.items():
+        if isinstance(predictor, network) and type(predictor) is network:
+            header = {"spec": asdict(spec), "predictor": {"kind": kind, **asdict(predictor.config)}}
+            return header, prefixed("predictor", predictor.state_dict())
+    raise SettingError(f"A {type(predictor).__name__} cannot be saved: files hold no code, only built-in predictors.")
+
+
+def unpack_predictor(header: Header, tensors: Mapping[str, Tensor]) -> tuple[Network, Spec]:
+    spec, settings = Spec(**header["spec"]), dict(header["predictor"])
+    with torch.random.fork_rng(devices=[]):
+        predictor = build_predictor(settings.pop("kind"), spec, settings)
+    predictor.load_state_dict(under("predictor", tensors))
+    return predictor, spec
+
+
+def save_predictor(path: StrPath, predictor: Predictor, spec: Spec, env: Header, training: Header) -> None:
+    header, tensors = pack_predictor(predictor, spec)
+    save_tensors(path, "predictor", header | {"env": env, "training": training}, tensors)
+
+
+def load_predictor(path: StrPath) -> tuple[Network, Spec, Header]:
+    """From a predictor file, or out of a guard file."""
+    header, tensors = load_tensors(path, "predictor", "guard")
+    with reading(path):
+        predictor, spec = unpack_predictor(header, tensors)
+        return predictor.eval().requires_grad_(False), spec, {"env": header["env"], "training": header["training"]}

@@ -1,0 +1,98 @@
+"""Games on disk: two files that only grow, and a manifest that says how much of them counts."""
+
+import os
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from visual_foresight.errors import FileError
+from visual_foresight.files import Header, StrPath, load_json, reading, save_json, writing
+from visual_foresight.frames import Array, Spec
+
+MANIFEST, FRAMES, STEPS = "recording.json", "frames.bin", "steps.bin"
+STEP_TYPE = np.dtype([("action", "<i4"), ("reward", "<f4")])
+
+
+@dataclass(frozen=True)
+class RecordedGame:
+    seed: int
+    steps: int
+    score: float
+    cut: bool  # stopped by a budget or a cap, not by the game
+
+
+class Recording:
+    """Step `i` holds the newest frame shown, the action then taken, and its reward. Games follow one another."""
+
+    def __init__(self, folder: StrPath, spec: Spec, settings: Header) -> None:
+        """An empty recording. Nothing is written until the first game is added."""
+        self.folder, self.spec, self.settings = Path(folder), spec, settings
+        self.games: list[RecordedGame] = []
+        self.seconds = 0.0
+
+    @classmethod
+    def open(cls, folder: StrPath) -> "Recording":
+        manifest = Path(folder) / MANIFEST
+        if not manifest.is_file():
+            raise FileError(f"{folder} is not a recording: it holds no {MANIFEST}. Make one with `foresight record`.")
+        header = load_json(manifest, "recording")
+        with reading(manifest):
+            recording = cls(folder, Spec(**header["spec"]), header["settings"])
+            recording.games = [RecordedGame(**game) for game in header["games"]]
+            recording.seconds = header["seconds"]
+            for name, size in recording._sizes().items():
+                path = recording.folder / name
+                if size and (not path.exists() or path.stat().st_size < size):
+                    raise FileError(f"{path} is cut short: it should hold {size:,} bytes.")
+        return recording
+
+    def __len__(self) -> int:
+        return sum(game.steps for game in self.games)
+
+    @cached_property
+    def frames(self) -> Array:
+        """(steps, colours, height, width) uint8, read from disk on demand."""
+        return np.asarray(np.memmap(self.folder / FRAMES, np.uint8, "r", shape=(len(self), *self.spec.frame_shape)))
+
+    @cached_property
+    def steps(self) -> Array:
+        """Fields `action` and `reward`."""
+        return np.fromfile(self.folder / STEPS, STEP_TYPE, count=len(self))
+
+    def add_game(self, seed: int, frames: list[Array], steps: list[tuple[int, float]], cut: bool) -> None:
+        table = np.array(steps, STEP_TYPE)
+        contents = {FRAMES: frames, STEPS: [table]}
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not self.games:
+                self._save_manifest()
+            for name, size in self._sizes().items():
+                with (self.folder / name).open("ab") as file:
+                    file.truncate(size)  # a killed run may have left part of a game
+                    file.writelines(array.tobytes() for array in contents[name])
+                    file.flush()
+                    os.fsync(file.fileno())
+        self.games.append(RecordedGame(seed, len(frames), float(table["reward"].sum()), cut))
+        self._save_manifest()
+        for cached in ("frames", "steps"):
+            self.__dict__.pop(cached, None)
+
+    def summary(self) -> dict[str, Any]:
+        scores = [game.score for game in self.games if not game.cut]
+        return {
+            **self.settings,
+            "steps": len(self),
+            "games": len(self.games),
+            "whole_games": len(scores),
+            "mean_score": float(np.mean(scores)) if scores else None,
+        }
+
+    def _save_manifest(self) -> None:
+        header = {"spec": asdict(self.spec), "settings": self.settings, "seconds": self.seconds}
+        save_json(self.folder / MANIFEST, "recording", header | {"games": [asdict(game) for game in self.games]})
+
+    def _sizes(self) -> dict[str, int]:
+        return {FRAMES: len(self) * int(np.prod(self.spec.frame_shape)), STEPS: len(self) * STEP_TYPE.itemsize}

@@ -1,0 +1,73 @@
+"""Training examples from a recording. No window reaches into another game."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visual_foresight.errors import SettingError
+from visual_foresight.frames import Array, to_unit
+from visual_foresight.recordings.recording import Recording
+
+HELD_OUT_EVERY = 10
+
+
+class Batch(NamedTuple):
+    past: Tensor  # (count, history * colours, height, width)
+    actions: Tensor  # (count, history + horizon - 1): the action after each frame but the last
+    future: Tensor  # (count, horizon, colours, height, width)
+
+
+class Windows:
+    """The frames to predict within some stretches of a recording, each with the past before it."""
+
+    def __init__(self, recording: Recording, stretches: list[tuple[int, int, int]]) -> None:
+        """A stretch is (its game's first step, the first step to predict, the step after the last)."""
+        self._recording = recording
+        self._game_starts, self._firsts, self._ends = np.array(stretches, np.int64).reshape(-1, 3).T
+
+    def count(self, horizon: int = 1) -> int:
+        return int(self._counts(horizon).sum())
+
+    def sample(self, count: int, horizon: int, rng: np.random.Generator) -> Array:
+        """Indices for `batch`."""
+        if not self.count(horizon):
+            raise SettingError(f"No game in {self._recording.folder} is long enough to train on. Record more steps.")
+        return rng.integers(self.count(horizon), size=count)
+
+    def spread(self, most: int) -> Array:
+        """Evenly spaced indices for `batch`, at a horizon of 1."""
+        return np.linspace(0, self.count() - 1, min(most, self.count())).astype(np.int64)
+
+    def batch(self, indices: Array, history: int, horizon: int, device: torch.device) -> Batch:
+        counts = self._counts(horizon)
+        totals = counts.cumsum()
+        stretch = np.searchsorted(totals, indices, side="right")
+        targets = self._firsts[stretch] + indices - (totals - counts)[stretch]
+        wanted = targets[:, None] + np.arange(-history, horizon)
+        steps = np.maximum(wanted, self._game_starts[stretch, None])
+        frames = to_unit(self._recording.frames[steps], device)
+        actions = np.where(wanted == steps, self._recording.steps["action"][steps], 0)[:, :-1]
+        return Batch(
+            frames[:, :history].flatten(1, 2), torch.from_numpy(actions).long().to(device), frames[:, history:]
+        )
+
+    def _counts(self, horizon: int) -> Array:
+        counts: Array = np.maximum(self._ends - self._firsts - horizon + 1, 0)
+        return counts
+
+
+def split(recording: Recording) -> tuple[Windows, Windows]:
+    """Training and held-out windows: every tenth game is held out, or the end of the only game."""
+    ends = np.cumsum([game.steps for game in recording.games]).tolist()
+    games = [(start, start + 1, end) for start, end in zip([0, *ends], ends, strict=False)]
+    if len(games) == 1:
+        border = ends[0] - ends[0] // HELD_OUT_EVERY
+        training, held_out = [(0, 1, border)], [(0, border, ends[0])]
+    else:
+        training, held_out = [g for i, g in enumerate(games) if i % HELD_OUT_EVERY], games[::HELD_OUT_EVERY]
+    parts = Windows(recording, training), Windows(recording, held_out)
+    if not all(part.count() for part in parts):
+        raise SettingError(f"{recording.folder} holds {len(recording)} steps, too few to train on. Record more.")
+    return parts

@@ -1,0 +1,82 @@
+"""The demo's page."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from visual_foresight.frames import Array
+from visual_foresight.report.pages import png_uri, render, svg_uri
+
+SHEET_COLUMNS = 30
+CHART_LEFT, CHART_RIGHT = 0.08, 0.98  # the page lays its time cursor over the chart
+COLOURS = {"clean": "#555555", "attacked": "#c2410c", "guarded": "#1d4ed8"}
+
+
+@dataclass
+class Play:
+    """One game. The frames may stop before it does."""
+
+    result: dict[str, Any] = field(default_factory=dict)
+    scores: list[float] = field(default_factory=list)
+    distances: list[float] = field(default_factory=list)
+    alarms: list[bool] = field(default_factory=list)
+    clean_frames: list[Array] = field(default_factory=list)
+    delivered_frames: list[Array] = field(default_factory=list)
+    predicted_frames: list[Array] = field(default_factory=list)
+
+
+def demo_page(game: str, attack: str, plays: dict[str, Play]) -> str:
+    guarded = plays["guarded"]
+    change = np.array(guarded.delivered_frames, np.int16) - np.array(guarded.clean_frames)
+    gain = 127 // max(1, int(np.abs(change).max()))
+    films = {name: np.array(play.clean_frames) for name, play in plays.items()} | {
+        "observed": np.array(guarded.delivered_frames),
+        "predicted": np.array(guarded.predicted_frames),
+        "perturbation": (128 + gain * change).astype(np.uint8),
+    }
+    film_steps = max(len(film) for film in films.values())
+    steps = max(len(play.scores) for play in plays.values())
+    data = {
+        "films": {name: {"frames": len(film), "sheet": png_uri(_sheet(film))} for name, film in films.items()},
+        "columns": SHEET_COLUMNS,
+        "scores": {name: play.scores[:film_steps] for name, play in plays.items()},
+        "alarms": guarded.alarms[:film_steps],
+        "chart": {"left": CHART_LEFT, "right": CHART_RIGHT, "steps": steps},
+    }
+    return render(
+        "demo.html",
+        game=game,
+        attack=attack,
+        results={name: play.result for name, play in plays.items()},
+        colours=COLOURS,
+        gain=gain,
+        size=change.shape[1:],
+        film_steps=film_steps,
+        chart=svg_uri(_chart(plays, steps)),
+        data=data,
+    )
+
+
+def _sheet(film: Array) -> Array:
+    """All frames in one image, in rows."""
+    height, width = film.shape[1:]
+    padded = np.pad(film, ((0, -len(film) % SHEET_COLUMNS), (0, 0), (0, 0)))
+    return padded.reshape(-1, SHEET_COLUMNS, height, width).swapaxes(1, 2).reshape(-1, SHEET_COLUMNS * width)
+
+
+def _chart(plays: dict[str, Play], steps: int) -> Figure:
+    figure = Figure(figsize=(9, 4.6))
+    figure.subplots_adjust(left=CHART_LEFT, right=CHART_RIGHT, top=0.93, bottom=0.11, hspace=0.3)
+    detector, game = figure.subplots(2, sharex=True)
+    detector.plot(plays["guarded"].distances, color=COLOURS["guarded"], linewidth=0.4, label="guarded game")
+    detector.axhline(plays["guarded"].result["guard"]["threshold"], color="black", linestyle="--", label="threshold")
+    detector.set(ylabel="guard's score", ylim=(0, None))
+    for name, play in plays.items():
+        game.plot(play.scores, color=COLOURS[name], label=name)
+    game.set(xlabel="step", ylabel="game score", xlim=(0, steps))
+    for axes in (detector, game):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False, borderaxespad=0)
+    return figure

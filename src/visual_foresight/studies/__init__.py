@@ -1,0 +1,1 @@
+"""Whole pieces of work, made of many measurements."""

@@ -1,0 +1,76 @@
+"""One game three ways: clean, attacked, and attacked but guarded."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any
+
+from visual_foresight import zoo
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.devices import one_thread
+from visual_foresight.envs.games import game_name, rom_name
+from visual_foresight.evaluation.evaluate import evaluate
+from visual_foresight.evaluation.rollout import Tick
+from visual_foresight.files import StrPath, require_writable, save_json, stamped, write_atomically
+from visual_foresight.frames import to_bytes
+from visual_foresight.guard.guard import Guard
+from visual_foresight.policies.loading import load_policy
+from visual_foresight.progress import quiet
+from visual_foresight.report.demo import Play, demo_page
+
+PAGE, RESULT = "demo.html", "demo.json"
+FILM_STEPS = 900  # a minute of play
+ATTACK: dict[str, Any] = {"attack": "fgsm", "eps": "1/255", "objective": "worst", "surface": "stack"}
+ATTACK_IN_WORDS = "FGSM towards the worst action, 1/255 on the whole stack at every step"
+
+
+def run_demo(
+    game: str, out: StrPath, *, seed: int = 0, max_steps: int = 4000, device: str | None = None
+) -> dict[str, Any]:
+    rom = rom_name(game)
+    zoo.resolve(zoo.PREFIX + rom, "guard")
+    guard = Guard.load(zoo.PREFIX + rom, load_policy(zoo.PREFIX + rom, device=device))
+    page, attacker = Path(out, PAGE), Attacker(**ATTACK)
+    require_writable(page, overwrite=True)
+
+    def play(**setting: Any) -> Play:
+        seen = Play()
+        seen.result = evaluate(
+            guard.policy,
+            rom,
+            episodes=1,
+            seed=seed,
+            max_steps=max_steps,
+            watch=lambda tick: _keep(tick, seen),
+            **setting,
+        )
+        return seen
+
+    # The guarded game takes longer than the other two together, so they share a second core.
+    with one_thread(), ThreadPoolExecutor(1) as worker:
+        with quiet():
+            others = worker.submit(copy_context().run, lambda: {"clean": play(), "attacked": play(attacker=attacker)})
+        guarded = play(attacker=attacker, guard=guard)
+        plays = others.result() | {"guarded": guarded}
+
+    summary = {
+        "game": game_name(rom),
+        "attack": ATTACK_IN_WORDS,
+        "plays": {name: each.result for name, each in plays.items()},
+    }
+    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays))
+    save_json(Path(out, RESULT), "demo", summary)
+    return stamped("demo", summary) | {"page": str(page)}
+
+
+def _keep(tick: Tick, play: Play) -> None:
+    (game,) = tick.games
+    play.scores.append(game.score)
+    if tick.verdict:
+        play.distances.append(float(tick.verdict.score))
+        play.alarms.append(bool(tick.verdict.alarm))
+    if game.steps <= FILM_STEPS:
+        play.clean_frames.append(tick.observations[0, -1])
+        play.delivered_frames.append(to_bytes(tick.delivered[0, -1]))
+        if tick.verdict:
+            play.predicted_frames.append(to_bytes(tick.verdict.prediction[0, 0]))

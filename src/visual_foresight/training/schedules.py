@@ -1,0 +1,68 @@
+"""How each kind of predictor is trained."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visual_foresight.frames import pushed
+from visual_foresight.predictors.stored import Network
+from visual_foresight.recordings.windows import Batch
+from visual_foresight.training.muon import MuonWithAdam
+
+RAMP_UPDATES = 30
+
+
+class Phase(NamedTuple):
+    horizon: int  # how many steps ahead, each fed the predictions before it
+    rate: float
+    batch: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    phases: tuple[Phase, ...]  # they share the budget equally
+    decay_share: float = 0.0  # the rate falls to zero over this last share of the budget
+    muon: bool = False
+    absolute_weight: float = 0.0  # squared error alone leaves a haze on the background, which policies react to
+    input_noise: float = 0.0  # the largest; it teaches the network not to pass perturbations on
+
+    def phase(self, budget_used: float) -> Phase:
+        return self.phases[int(budget_used * len(self.phases))]
+
+    def rate(self, budget_used: float, updates: int) -> float:
+        scale = min(1.0, updates / RAMP_UPDATES, (1 - budget_used) / self.decay_share) if self.decay_share else 1.0
+        return self.phase(budget_used).rate * scale
+
+    def optimiser(self, network: Network) -> torch.optim.Optimizer:
+        if not self.muon:
+            return torch.optim.Adam(network.parameters(), fused=True)
+        convolutions = [layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)]
+        return MuonWithAdam(network.parameters(), [layer.weight for layer in convolutions[:-1]])
+
+    def loss(self, network: Network, batch: Batch, rng: np.random.Generator) -> tuple[Tensor, float]:
+        """The loss, and the mean squared error within it."""
+        frames = _with_noise(batch.past, self.input_noise, rng) if self.input_noise else batch.past
+        predictions: list[Tensor] = []
+        for ahead in range(batch.future.shape[1]):
+            frames = pushed(frames, predictions[-1]) if predictions else frames
+            predictions.append(network(frames, batch.actions[:, ahead : ahead + network.history]))
+        errors = torch.stack(predictions, dim=1) - batch.future
+        squared = errors.square().mean()
+        return squared + self.absolute_weight * errors.abs().mean(), float(squared.detach())
+
+
+def _with_noise(frames: Tensor, largest: float, rng: np.random.Generator) -> Tensor:
+    """Noise of random sign, and of a size for each example that is mostly small."""
+    bits = np.unpackbits(np.frombuffer(rng.bytes(frames.numel() // 8 + 1), np.uint8), count=frames.numel())
+    signs = torch.from_numpy(bits).to(frames).view(frames.shape).mul_(2).sub_(1)
+    sizes = torch.from_numpy(largest * rng.random(len(frames)) ** 3).to(frames)
+    return torch.addcmul(frames, signs, sizes[:, None, None, None]).clamp_(0, 1)
+
+
+SCHEDULES = {
+    "compact": Schedule((Phase(1, 1e-2, 16),), decay_share=0.7, muon=True, absolute_weight=0.02, input_noise=8 / 255),
+    "paper": Schedule((Phase(1, 1e-4, 32), Phase(3, 1e-5, 8), Phase(5, 1e-5, 8))),
+}
