@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from support import Catch, foresight, kill_when
+
+import visual_foresight as vf
+from visual_foresight.evaluation.seeds import seeds_for, seeds_for_testing
+from visual_foresight.guard.thresholds import highest_likely_rate, threshold_for
+
+
+def test_the_threshold_gives_the_rate_asked_for():
+    samples = np.random.default_rng(0).random((500, 999))
+    assert np.mean([1 - threshold_for(scores, 0.01) for scores in samples]) == pytest.approx(0.01, rel=0.05)
+
+
+def test_few_steps_and_alarms_in_runs_both_widen_the_bound():
+    assert highest_likely_rate([np.zeros(100)], 0.5) == pytest.approx(1 - 0.05 ** (1 / 100))
+    spread = [np.arange(1000) < 10 for _ in range(10)]
+    bunched = [np.arange(1000) < 100 * (game == 0) for game in range(10)]
+    assert highest_likely_rate(spread, 0.5) < 0.012 < 0.02 < highest_likely_rate(bunched, 0.5)
+
+
+def test_fresh_games_keep_to_the_calibrated_rate(catch_policy, catch_guard_file):
+    guard = vf.Guard.load(catch_guard_file, catch_policy)
+    assert guard.core.preset.calibration["supported"]
+    assert vf.evaluate(catch_policy, Catch(), guard=guard, episodes=100)["guard"]["alarm_rate"] <= 0.04
+
+
+def test_calibration_does_not_promise_what_its_data_cannot_support(catch_policy, catch_guard_file):
+    found = vf.calibrate(catch_policy, Catch(), catch_guard_file, rate=1e-4, steps=200).core.preset.calibration
+    assert not found["supported"]
+    assert found["rate_at_most"] > 0.01
+
+
+def test_the_same_seed_and_steps_give_the_same_guard(catch_policy):
+    stream = torch.get_rng_state()
+    first, again, other = (vf.fit(catch_policy, Catch(), steps=200, seed=seed) for seed in (1, 1, 2))
+    assert first.threshold == again.threshold != other.threshold
+    assert torch.equal(first.core.predictor.decoder.weight, again.core.predictor.decoder.weight)
+    assert torch.equal(torch.get_rng_state(), stream)
+
+
+def test_a_time_budget_gives_a_guard(catch_policy):
+    guard = vf.fit(catch_policy, Catch(), minutes=0.08)
+    assert guard.file.training["updates"] > 0
+    assert set(guard.file.presets) == {"default", "paper"}
+
+
+def test_a_shipped_predictor_is_reused_for_another_policy(pong, pong_guard):
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 84 * 84, 6))
+    guard = vf.fit(vf.load_policy(module, output="q_values"), pong, predictor="zoo:pong", steps=100)
+    assert torch.equal(guard.core.predictor.decoder.weight, pong_guard.core.predictor.decoder.weight)
+    assert guard.threshold != pong_guard.threshold
+
+
+def test_a_predictor_for_another_game_is_refused(pong_policy):
+    with pytest.raises(vf.ForesightError, match="made for Pong, not SpaceInvaders"):
+        vf.fit(pong_policy, "SpaceInvaders", predictor="zoo:pong", steps=100)
+
+
+def test_users_own_parts_run_but_cannot_be_saved(tmp_path, catch_policy):
+    class LastFrame:
+        history, background = 1, torch.zeros(1, 18, 22)
+
+        def __call__(self, frames, actions):
+            return frames
+
+    preset = vf.Preset(detector=lambda moment: (moment.frame - moment.prediction).abs().sum((1, 2, 3)))
+    guard = vf.calibrate(catch_policy, Catch(), LastFrame(), steps=100, presets={"default": preset})
+    assert guard.threshold == pytest.approx(4 * 200 / 255)  # the ball and the paddle each leave a pixel and take one
+    with pytest.raises(vf.ForesightError, match="LastFrame cannot be saved"):
+        guard.save(tmp_path / "own.guard")
+
+
+def test_training_calibration_and_test_seeds_are_apart():
+    recording, calibration = (
+        [next(seeds_for(use, seed)) for seed in range(50)] for use in ("recording", "calibration")
+    )
+    assert seeds_for_testing(10**8 - 10, 10)[-1] < min(recording)
+    assert max(recording) + 10**6 < min(calibration) <= max(calibration) < 2**30 - 10**6
+    with pytest.raises(vf.ForesightError, match="seed"):
+        seeds_for_testing(10**8, 10)
+
+
+def test_the_fit_command_goes_on_after_a_kill_and_overwrites_nothing(tmp_path):
+    out, work = tmp_path / "pong.guard", tmp_path / "pong.guard.work"
+    command = ["fit", "--policy", "zoo:pong", "--env", "Pong", "--out", out, "--steps", 200]
+    kill_when((work / "predictor/checkpoint.safetensors").exists, *command)
+    assert not out.exists()
+    assert foresight(*command)["training"]["recording"]["steps"] == 200
+    assert not work.exists()
+    assert vf.Guard.load(out).threshold > 0
+    with pytest.raises(vf.ForesightError, match="--force"):
+        foresight(*command)
+
+
+def test_the_calibrate_command_stores_its_settings(tmp_path):
+    settings = ["--distance", "chi2", "--temperature", 0.5, "--predicted-frames", "all", "--steps", 40]
+    out = tmp_path / "chi2.guard"
+    foresight("calibrate", "--policy", "zoo:pong", "--env", "Pong", "--predictor", "zoo:pong", "--out", out, *settings)
+    preset = vf.Guard.load(out, preset="paper").core.preset
+    assert (preset.detector.distance, preset.detector.temperature, preset.predicted_frames) == ("chi2", 0.5, "all")

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from support import Catch, foresight, kill_when
+
+import visual_foresight as vf
+from visual_foresight.evaluation.record import record
+from visual_foresight.files import load_tensors
+from visual_foresight.frames import Spec
+from visual_foresight.predictors.stored import build_predictor, load_predictor
+from visual_foresight.progress import Budget
+from visual_foresight.recordings.windows import Batch
+from visual_foresight.training.muon import orthogonalised
+from visual_foresight.training.schedules import SCHEDULES
+
+
+def test_the_compact_predictor_learns_a_game_and_its_actions(catch_guard_file):
+    errors = foresight("info", catch_guard_file)["training"]["held_out"]
+    assert errors["mse"] < errors["copy_last_frame_mse"] / 5
+    assert errors["mse"] < errors["wrong_actions_mse"] / 3
+
+
+def test_the_compact_predictor_takes_colour_and_odd_sizes():
+    predictor = build_predictor("compact", Spec((2, 17, 30, 3), 5))
+    assert predictor(torch.rand(2, 12, 17, 30), torch.zeros(2, 4, dtype=torch.long)).shape == (2, 3, 17, 30)
+
+
+def test_the_papers_network_has_its_size_and_reads_the_last_action():
+    predictor = build_predictor("paper", Spec((4, 84, 84), 6))
+    assert sum(parameter.numel() for parameter in predictor.parameters()) == pytest.approx(17.9e6, rel=0.005)
+    frames = torch.rand(1, 4, 84, 84).repeat(3, 1, 1, 1)
+    same, older_differs, last_differs = predictor(frames, torch.tensor([[0, 0, 0, 0], [1, 1, 1, 0], [0, 0, 0, 1]]))
+    assert torch.allclose(same, older_differs, atol=1e-5)
+    assert not torch.allclose(same, last_differs, atol=1e-3)
+    with pytest.raises(vf.ForesightError, match="84x84"):
+        build_predictor("paper", Spec((4, 64, 64), 6))
+
+
+def test_the_papers_curriculum():
+    phases = [SCHEDULES["paper"].phase(used) for used in (0, 0.5, 0.99)]
+    assert phases == [(1, 1e-4, 32), (3, 1e-5, 8), (5, 1e-5, 8)]
+
+
+def test_later_steps_are_predicted_from_earlier_predictions():
+    def add_action(frames, actions):
+        return frames[:, -1:] + actions[:, -1]
+
+    add_action.history = 2
+    batch = Batch(torch.zeros(1, 2, 1, 1), torch.tensor([[9, 1, 2, 3]]), torch.zeros(1, 3, 1, 1, 1))
+    _, error = SCHEDULES["paper"].loss(add_action, batch, np.random.default_rng(0))
+    assert error == pytest.approx((1**2 + 3**2 + 6**2) / 3)
+
+
+def test_the_papers_network_trains_and_becomes_a_guard(tmp_path, pong_recording, pong_policy, pong):
+    run = foresight(
+        "train-predictor", "--recording", pong_recording.folder, "--out", tmp_path, "--kind", "paper", "--steps", 3
+    )
+    assert run["held_out"]["mse"] < run["snapshots"][0]["mse"]
+    assert 0 < vf.calibrate(pong_policy, pong, run["predictor"], steps=20).threshold < 2
+
+
+def test_a_killed_run_ends_as_one_that_never_stopped(tmp_path, catch_policy):
+    recording = record(catch_policy, Catch(), tmp_path / "recording", Budget(400))
+
+    def command(name):
+        out = ["--out", tmp_path / name, "--checkpoint-seconds", 0.05]
+        return ["train-predictor", "--recording", recording.folder, "--steps", 160, *out]
+
+    def updates():
+        path = tmp_path / "killed/checkpoint.safetensors"
+        return load_tensors(path)[0]["tally"]["updates"] if path.exists() else 0
+
+    kill_when(updates, *command("killed"))
+    assert 0 < updates() < 160
+    resumed, unbroken = foresight(*command("killed")), foresight(*command("unbroken"))
+    assert resumed["held_out"] == unbroken["held_out"]
+    assert [snapshot["updates"] for snapshot in resumed["snapshots"]] == [10, 20, 30, 40, 80]
+    assert load_predictor(tmp_path / "killed" / resumed["snapshots"][0]["file"])[2]["training"]["updates"] == 10
+
+
+def test_muon_evens_out_singular_values():
+    matrix = torch.randn(8, 30, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1.5, 0, 8)[:, None]
+    values = torch.linalg.svdvals(orthogonalised(matrix))
+    assert 0.6 < values.min() <= values.max() < 1.25
