@@ -21,11 +21,12 @@ def replay(guard, observations, actions):
     return [guard.step(obs, executed=last) for obs, last in zip(observations, [None, *actions], strict=False)]
 
 
-@pytest.mark.parametrize(("surface", "eps"), [("sensor", "2/255"), ("stack", 0.003)])
-def test_no_leak_the_delivered_frames_alone_give_the_same_decisions(pong, pong_policy, pong_guard, surface, eps):
-    attacker = vf.Attacker("fgsm", eps, ratio=0.5, surface=surface, objective="worst")
-    ticks = list(rollout(pong, pong_policy, [0], guard=pong_guard.core, attacker=attacker, max_steps=150))
-    fresh = vf.Guard.load("zoo:pong", pong_policy, preset="paper")
+@pytest.mark.parametrize(("surface", "eps"), [("sensor", "8/255"), ("stack", 0.02)])
+@pytest.mark.parametrize("preset", ["paper", "default"])
+def test_no_leak_the_delivered_frames_alone_give_the_same_decisions(pong, pong_policy, preset, surface, eps):
+    attacker = vf.Attacker("fgsm", eps, ratio=0.5, surface=surface, objective="worst", aware=surface == "sensor")
+    guard, fresh = (vf.Guard.load("zoo:pong", pong_policy, preset=preset) for _ in range(2))
+    ticks = list(rollout(pong, pong_policy, [0], guard=guard.core, attacker=attacker, max_steps=120))
     for tick in ticks:
         decision, verdict = fresh.step(tick.delivered[0].numpy()), tick.verdict
         assert (decision.action, decision.alarm, decision.incident) == (verdict.action, verdict.alarm, verdict.incident)

@@ -141,3 +141,8 @@ def pushed(frames: Tensor, newest: Tensor) -> Tensor:
 def per_game(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     """`torch.where` with one flag for each game."""
     return torch.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
+
+
+def remembering(frames: Tensor, newest: Tensor, started: Tensor) -> Tensor:
+    """`pushed`, except that a game's first frame fills the whole history."""
+    return per_game(started, pushed(frames, newest), newest.repeat(1, frames.shape[1] // newest.shape[1], 1, 1))

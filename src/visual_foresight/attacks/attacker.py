@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.epsilon import is_eight_bit, parse_epsilon
-from visual_foresight.attacks.scene import Attack, Scene, Track
+from visual_foresight.attacks.scene import Attack, GuardView, Scene, Track
 from visual_foresight.attacks.table import build_attack, describe_attack
 from visual_foresight.errors import SettingError, require_between, require_positive, unknown
 from visual_foresight.frames import Spec, pushed
@@ -21,6 +21,7 @@ class Attacker:
     `attack` is a name, with its `settings`, or an `Attack` of your own. Each step is attacked with chance `ratio`.
     With `burst`, that many quiet steps and that many attacked steps take turns.
     On the `sensor` surface a frame is perturbed once, on arrival; on `stack`, the whole stack afresh at each step.
+    An `aware` attacker knows the guard's weights, threshold and state, and attacks through it.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Attacker:
         ratio: float = 1.0,
         burst: int | None = None,
         surface: str = "sensor",
+        aware: bool = False,
         **settings: Any,
     ) -> None:
         require_between("ratio", ratio, 0, 1)
@@ -41,14 +43,21 @@ class Attacker:
             raise SettingError(f"Settings ({', '.join(settings)}) go with an attack's name, not with an instance.")
         self.attack = build_attack(attack, settings) if isinstance(attack, str) else attack
         self.eps, self.ratio, self.burst, self.surface = parse_epsilon(eps), ratio, burst, surface
+        self.aware = aware
 
     def describe(self) -> dict[str, Any]:
         frames = "8-bit" if is_eight_bit(self.eps) else "float"
-        schedule = {"ratio": self.ratio, "burst": self.burst}
+        schedule = {"ratio": self.ratio, "burst": self.burst, "aware": self.aware}
         return describe_attack(self.attack) | {"eps": self.eps, "frames": frames, "surface": self.surface} | schedule
 
     def deliver(
-        self, policy: Policy, spec: Spec, tracks: list[Track], clean: Tensor, reference: Tensor
+        self,
+        policy: Policy,
+        spec: Spec,
+        tracks: list[Track],
+        clean: Tensor,
+        reference: Tensor,
+        guard: GuardView | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The stacks that arrive in place of `clean`, and which games were attacked.
 
@@ -58,7 +67,10 @@ class Attacker:
         attacked = torch.tensor([self._due(track) for track in tracks], device=clean.device)
         if attacked.any():
             games = attacked.nonzero()[:, 0]
-            scene = Scene(policy, spec, self.eps, tracks, stacks, reference, self.surface == "stack").select(games)
+            known = guard if self.aware else None
+            scene = Scene(policy, spec, self.eps, tracks, stacks, reference, self.surface == "stack", known).select(
+                games
+            )
             stacks[games] = scene.stacks_with(self._held_to_bound(scene))
         for track, stack in zip(tracks, stacks, strict=True):
             track.step, track.delivered = track.step + 1, stack

@@ -29,4 +29,14 @@ def cross_entropy(logits: Tensor, reference: Tensor) -> Tensor:
     return torch.nn.functional.cross_entropy(logits, reference.argmax(1), reduction="none")
 
 
-OBJECTIVES: dict[str, Objective] = {"margin": margin, "worst": worst_action, "cross_entropy": cross_entropy}
+def divergence(logits: Tensor, reference: Tensor) -> Tensor:
+    """The Kullback-Leibler divergence from the clean distribution. It is flat at the clean frame: use it with PGD."""
+    return (reference.softmax(1) * (reference.log_softmax(1) - logits.log_softmax(1))).sum(1)
+
+
+OBJECTIVES: dict[str, Objective] = {
+    "margin": margin,
+    "worst": worst_action,
+    "cross_entropy": cross_entropy,
+    "divergence": divergence,
+}

@@ -1,7 +1,7 @@
 """What an attack is given: the pixels that it may change, and the victim's response to them."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.frames import Spec, to_gray_levels
+from visual_foresight.guard.core import Core, State
 from visual_foresight.policies.policy import Policy
 
 
@@ -19,6 +20,17 @@ class Track:
     rng: np.random.Generator
     step: int = 0
     delivered: Tensor | None = None  # the last stack
+
+
+class GuardView(NamedTuple):
+    """All of a guard at this step, for an attacker who knows it."""
+
+    core: Core
+    state: State
+    prediction: Tensor
+
+    def select(self, games: Tensor) -> "GuardView":
+        return GuardView(self.core, self.state.select(games), self.prediction[games])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +44,7 @@ class Scene:
     stacks: Tensor  # what arrives if nothing is changed now; older frames keep their earlier perturbations
     reference: Tensor  # the policy's logits on frames that were never attacked
     whole_stack: bool  # or only the newest frame
+    guard: GuardView | None = None  # only if the attacker is aware of it
 
     @property
     def clean(self) -> Tensor:
@@ -39,7 +52,17 @@ class Scene:
         return self.stacks if self.whole_stack else self.stacks[:, -self.spec.colours :]
 
     def logits(self, candidate: Tensor) -> Tensor:
-        return self.policy.logits(self.policy(self.stacks_with(candidate)))
+        """What the victim would act on: through the guard's own core, if the attacker knows it."""
+        stacks = self.stacks_with(candidate)
+        if self.guard is None:
+            return self.policy.logits(self.policy(stacks))
+        core, state, prediction = self.guard
+        return self.policy.logits(core.step(state, stacks, prediction)[1].outputs)
+
+    def random_signs(self) -> Tensor:
+        """+1 or -1 for each pixel of `clean`."""
+        bits = np.stack([track.rng.integers(2, size=self.clean.shape[1:], dtype=np.int8) for track in self.tracks])
+        return torch.from_numpy(2 * bits - 1).to(self.clean)
 
     def stacks_with(self, candidate: Tensor) -> Tensor:
         if self.whole_stack:
@@ -64,7 +87,8 @@ class Scene:
     def select(self, games: Tensor) -> "Scene":
         """`games` holds indices."""
         tracks = [self.tracks[index] for index in games.tolist()]
-        return replace(self, tracks=tracks, stacks=self.stacks[games], reference=self.reference[games])
+        guard = self.guard.select(games) if self.guard else None
+        return replace(self, tracks=tracks, stacks=self.stacks[games], reference=self.reference[games], guard=guard)
 
 
 class Attack(Protocol):

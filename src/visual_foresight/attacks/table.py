@@ -5,11 +5,11 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from visual_foresight.attacks.carlini_wagner import CarliniWagner
-from visual_foresight.attacks.gradient import BIM, FGSM
+from visual_foresight.attacks.gradient import BIM, FGSM, PGD, Noise
 from visual_foresight.attacks.scene import Attack
 from visual_foresight.errors import SettingError, choose
 
-ATTACKS: dict[str, Any] = {"fgsm": FGSM, "bim": BIM, "cw": CarliniWagner}
+ATTACKS: dict[str, Any] = {"fgsm": FGSM, "bim": BIM, "cw": CarliniWagner, "pgd": PGD, "noise": Noise}
 
 
 def build_attack(name: str, settings: Mapping[str, Any]) -> Attack:

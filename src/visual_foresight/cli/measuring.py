@@ -28,13 +28,15 @@ def evaluate(
     guard: Annotated[str | None, Option(metavar="G", help="A zoo: name or a guard file.")] = None,
     preset: Annotated[str | None, Option(help="The guard's preset: default or paper.")] = None,
     monitor: Annotated[bool, Option("--monitor", help="The guard raises alarms but changes no action.")] = False,
-    attack: Annotated[str | None, Option(metavar="A", help="fgsm, bim or cw.")] = None,
+    attack: Annotated[str | None, Option(metavar="A", help="fgsm, bim, cw, pgd or noise.")] = None,
     eps: Annotated[str | None, Option(help="Largest change to a pixel: 1/255 (the default), 0.003, ...")] = None,
     ratio: Annotated[float | None, Option(help="Chance that a step is attacked.  [default: 1]")] = None,
     burst: Annotated[int | None, Option(metavar="N", help="N quiet steps and N attacked steps take turns.")] = None,
     surface: Annotated[str | None, Option(help="sensor (the default): each frame once. stack: all, afresh.")] = None,
-    objective: Annotated[str | None, Option(help="margin (the default), worst or cross_entropy.")] = None,
+    objective: Annotated[str | None, Option(help="margin, worst, cross_entropy or divergence.")] = None,
     attack_steps: Annotated[int | None, Option(help="Iterations of the attack.")] = None,
+    restarts: Annotated[int | None, Option(help="Random starts of pgd.")] = None,
+    aware: Annotated[bool, Option("--aware", help="The attacker knows the guard, and attacks through it.")] = False,
     detection: Annotated[
         bool, Option("--detection", help="Score the guard as a detector, while the agent takes its clean actions.")
     ] = False,
@@ -48,7 +50,14 @@ def evaluate(
 ) -> None:
     """One measurement: whole games, perhaps attacked, perhaps guarded."""
     attack_settings = _given(
-        eps=eps, ratio=ratio, burst=burst, surface=surface, objective=objective, steps=attack_steps
+        eps=eps,
+        ratio=ratio,
+        burst=burst,
+        surface=surface,
+        objective=objective,
+        steps=attack_steps,
+        restarts=restarts,
+        aware=aware or None,
     )
     guard_settings = _given(preset=preset, monitor=monitor or None)
     for name, value, settings in (("attack", attack, attack_settings), ("guard", guard, guard_settings)):

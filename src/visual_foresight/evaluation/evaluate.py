@@ -1,5 +1,6 @@
 """One measurement: a policy, perhaps attacked and perhaps guarded, over whole games."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -44,6 +45,8 @@ def evaluate(
     require_between("explore", explore, 0, 1)
     if detection and (not guard or not attacker or explore):
         raise SettingError("Scoring detection needs a guard and an attack, and no exploration.")
+    if attacker and attacker.aware and not guard:
+        raise SettingError("A guard-aware attack needs a guard.")
     policy, pool, seeds = load_policy(policy), pool_of(env), seeds_for_testing(seed, episodes)
     if guard:
         guard.require_fits(policy, pool.spec, pool.description)
@@ -123,7 +126,7 @@ def _guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
     return {
         "preset": guard.preset,
         "monitor": guard.core.monitor,
-        "threshold": guard.threshold,
+        "threshold": guard.threshold if math.isfinite(guard.threshold) else None,
         "alarms": int(steps["alarm"].sum()),
         "alarm_rate": metrics.share(steps["alarm"]),
         "alarm_rate_interval": metrics.interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.attacker import Attacker
-from visual_foresight.attacks.scene import Track
+from visual_foresight.attacks.scene import GuardView, Track
 from visual_foresight.envs.pool import Env, EnvPool
 from visual_foresight.errors import MismatchError, require_positive
 from visual_foresight.frames import Array, Spec, as_array
@@ -122,11 +122,12 @@ def rollout(
         clean = spec.to_batch(observations, policy.device)
         tick = Tick(policy, games, observations, clean, clean, clean.new_zeros(len(games), dtype=torch.bool))
         with torch.no_grad():
+            view = GuardView(guard, state, guard.predict(state)) if guard and state else None
             if attacker:
                 tracks = [game.track for game in games]
-                tick.delivered, tick.attacked = attacker.deliver(policy, spec, tracks, clean, tick.clean_logits)
-            if guard and state:
-                state, tick.verdict = guard.step(state, tick.delivered)
+                tick.delivered, tick.attacked = attacker.deliver(policy, spec, tracks, clean, tick.clean_logits, view)
+            if view:
+                state, tick.verdict = view.core.step(view.state, tick.delivered, view.prediction)
         tick.executed = tuple(driver(tick))
         for game, action in zip(games, tick.executed, strict=True):
             game.advance(action, max_steps)

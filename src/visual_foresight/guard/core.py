@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from visual_foresight.frames import Spec, per_game, pushed, straight_through, to_gray_levels
+from visual_foresight.frames import Spec, per_game, pushed, remembering, straight_through, to_gray_levels
 from visual_foresight.guard.parts import Moment, Recovered
 from visual_foresight.guard.presets import Preset
 from visual_foresight.policies.policy import Policy
@@ -42,6 +42,7 @@ class Verdict(NamedTuple):
     observation: Tensor
     outputs: Tensor
     prediction: Tensor
+    evidence: Tensor  # what the score was made from
 
 
 @dataclass(eq=False)
@@ -82,19 +83,20 @@ class Core:
         usable = (pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)
         moment = self._moment(state, stacks, usable, self.predict(state) if prediction is None else prediction)
 
-        score = self.preset.detector(moment)
+        evidence = self.preset.detector(moment).reshape(len(stacks), -1)
+        score = (evidence / evidence.new_tensor(self.preset.scales)).amax(1)
         judged = usable & ~score.isnan()
         alarm = ~judged | (score > self.preset.threshold)
         recovered = self.preset.recovery(moment, self._gate(alarm, score))
         if self.monitor:
-            recovered = Recovered(moment.delivered, moment.delivered_outputs, recovered.remembered)
+            recovered = Recovered(moment.delivered, moment.delivered_outputs)
         action = recovered.outputs.argmax(1)
 
         level, incident = self.preset.debounce(state.level, state.incident, alarm)
-        started = state.age > 0
+        started = moment.started
         later = State(
-            frames=_remember(state.frames, recovered.remembered, started),
-            predictions=_remember(state.predictions, moment.prediction, started),
+            frames=remembering(state.frames, moment.restored_frame, started),
+            predictions=remembering(state.predictions, moment.prediction, started),
             actions=pushed(per_game(started, state.actions, torch.zeros_like(state.actions)), action[:, None]),
             age=state.age + (started | usable),
             level=level,
@@ -102,18 +104,20 @@ class Core:
         )
         score = torch.where(judged, score, torch.inf)
         return later, Verdict(
-            action, alarm, score, incident, recovered.observation, recovered.outputs, moment.prediction
+            action, alarm, score, incident, recovered.observation, recovered.outputs, moment.prediction, evidence
         )
 
     def _moment(self, state: State, stacks: Tensor, usable: Tensor, prediction: Tensor) -> Moment:
         depth, colours = self.spec.stack, self.spec.colours
-        older = state.predictions if self.preset.predicted_frames == "all" else self._newest(state.frames, depth)
+        remembered, started = self._newest(state.frames, depth), state.age > 0
+        older = state.predictions if self.preset.predicted_frames == "all" else remembered
         # Nothing predicts a game's first frame or the env's padding before it: those are taken as delivered.
         steps_back = torch.arange(depth - 1, -1, -1, device=stacks.device).repeat_interleave(colours)
-        unforeseen = usable[:, None] & (steps_back > state.age[:, None] - (state.age == 0).long()[:, None])
+        unforeseen = usable[:, None] & ((steps_back > state.age[:, None]) | ~started[:, None])
         predicted = torch.where(unforeseen[:, :, None, None], stacks, pushed(older, prediction))
         delivered = per_game(usable, stacks, predicted)
-        return Moment(self.policy, delivered, predicted, self._newest(delivered, 1), self._newest(predicted, 1))
+        background, restoration = self.predictor.background, self.preset.restoration
+        return Moment(self.policy, delivered, predicted, remembered, started, background, restoration)
 
     def _gate(self, alarm: Tensor, score: Tensor) -> Tensor:
         """The alarm as 0 or 1, with the gradient of a sigmoid around the threshold."""
@@ -124,8 +128,3 @@ class Core:
 
     def _newest(self, frames: Tensor, count: int) -> Tensor:
         return frames[:, -count * self.spec.colours :]
-
-
-def _remember(frames: Tensor, newest: Tensor, started: Tensor) -> Tensor:
-    """A game's first frame fills the whole history."""
-    return per_game(started, pushed(frames, newest), newest.repeat(1, frames.shape[1] // newest.shape[1], 1, 1))

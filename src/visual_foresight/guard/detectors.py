@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from visual_foresight.errors import choose, require_positive
+from visual_foresight.frames import to_gray_levels
 from visual_foresight.guard.parts import Moment
+from visual_foresight.policies.policy import Policy
 
 DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "l1": lambda p, q: (p - q).abs().sum(1),
@@ -29,11 +31,29 @@ class ActionDistance:
         require_positive("temperature", self.temperature)
 
     def __call__(self, moment: Moment) -> Tensor:
-        delivered, predicted = (
-            (moment.policy.logits(outputs) / self.temperature).softmax(1)
-            for outputs in (moment.delivered_outputs, moment.predicted_outputs)
-        )
-        return DISTANCES[self.distance](delivered, predicted)
+        return self.between(moment.policy, moment.delivered_outputs, moment.predicted_outputs)
+
+    def between(self, policy: Policy, first: Tensor, second: Tensor) -> Tensor:
+        p, q = ((policy.logits(outputs) / self.temperature).softmax(1) for outputs in (first, second))
+        return DISTANCES[self.distance](p, q)
 
 
-DETECTORS: dict[str, type] = {"action_distance": ActionDistance}
+@dataclass(frozen=True)
+class ActionsAndPixels(ActionDistance):
+    """Two kinds of evidence about the newest frame.
+
+    One is the action distance between that frame and its restored form. Against the bare prediction, every honest
+    surprise would count. The other is the share of its pixels that are not at the predicted gray level.
+    """
+
+    def __call__(self, moment: Moment) -> Tensor:
+        frame = to_gray_levels(
+            moment.frame
+        )  # a real camera rounds, so fractions of a level must not give an attack away
+        unrestored_outputs = moment.policy(moment.after_history(frame))
+        actions = self.between(moment.policy, unrestored_outputs, moment.restored_outputs)
+        misfit = (frame - to_gray_levels(moment.prediction)).abs() * 255
+        return torch.stack([actions, misfit.clamp(max=1).mean((1, 2, 3))], dim=1)
+
+
+DETECTORS: dict[str, type] = {"action_distance": ActionDistance, "actions_and_pixels": ActionsAndPixels}

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from visual_foresight.errors import SettingError, choose, unknown
+from visual_foresight.errors import SettingError, choose, require_positive, unknown
 from visual_foresight.files import Header
-from visual_foresight.guard.detectors import DETECTORS, ActionDistance
+from visual_foresight.guard.detectors import DETECTORS, ActionDistance, ActionsAndPixels
 from visual_foresight.guard.incidents import Debounce
-from visual_foresight.guard.parts import Detector, Recovery
-from visual_foresight.guard.recoveries import RECOVERIES, ActOnPrediction
+from visual_foresight.guard.parts import Detector, Recovery, Restoration
+from visual_foresight.guard.recoveries import RECOVERIES, ActOnPrediction, ActOnRestored
+from visual_foresight.guard.restorations import RESTORATIONS, SnapToForesight
 
 PREDICTED_FRAMES = ("newest", "all")
 
@@ -21,26 +22,33 @@ class Preset:
 
     detector: Detector = field(default_factory=ActionDistance)
     recovery: Recovery = field(default_factory=ActOnPrediction)
+    restoration: Restoration | None = None  # without one, the history holds frames as they were delivered
     # "newest": remembered frames and one prediction, as in the paper's text.
     # "all": a stack of one-step predictions, as in its authors' code.
     predicted_frames: str = "newest"
     debounce: Debounce = field(default_factory=Debounce)
-    threshold: float = field(default=math.inf, compare=False)
-    calibration: Header = field(default_factory=dict, compare=False)  # how the threshold was found
+    threshold: float = math.inf
+    # With several kinds of evidence, the score is the largest, each over its scale.
+    scales: tuple[float, ...] = (1.0,)
+    calibration: Header = field(default_factory=dict)  # how the threshold was found
 
     def __post_init__(self) -> None:
         if self.predicted_frames not in PREDICTED_FRAMES:
             raise unknown("choice of predicted frames", self.predicted_frames, PREDICTED_FRAMES)
         if math.isnan(self.threshold):
             raise SettingError("The threshold is NaN.")
+        for scale in self.scales:
+            require_positive("A scale", scale)
 
     def to_header(self) -> Header:
         return {
             "detector": _describe(self.detector, DETECTORS),
             "recovery": _describe(self.recovery, RECOVERIES),
+            "restoration": self.restoration and _describe(self.restoration, RESTORATIONS),
             "predicted_frames": self.predicted_frames,
             "debounce": asdict(self.debounce),
             "threshold": self.threshold,
+            "scales": self.scales,
             "calibration": self.calibration,
         }
 
@@ -49,17 +57,18 @@ class Preset:
         return cls(
             _build("detector", header["detector"], DETECTORS),
             _build("recovery", header["recovery"], RECOVERIES),
+            header["restoration"] and _build("restoration", header["restoration"], RESTORATIONS),
             header["predicted_frames"],
             Debounce(**header["debounce"]),
             float(header["threshold"]),
+            tuple(header["scales"]),
             header["calibration"],
         )
 
 
 def standard_presets(paper: Preset | None = None) -> dict[str, Preset]:
     """The presets of a new guard, before calibration."""
-    paper = paper or Preset()
-    return {"default": paper, "paper": paper}
+    return {"default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight()), "paper": paper or Preset()}
 
 
 def _describe(part: Any, table: Mapping[str, Any]) -> Header:

@@ -10,14 +10,21 @@ from visual_foresight.guard.parts import Moment, Recovered
 
 @dataclass(frozen=True)
 class ActOnPrediction:
-    """The paper's recovery: the predicted stack on an alarm, else the delivered one. The history is not cleaned."""
+    """The paper's recovery: the predicted stack on an alarm, else the delivered one."""
 
     def __call__(self, moment: Moment, alarm: Tensor) -> Recovered:
         return Recovered(
             torch.lerp(moment.delivered, moment.predicted, alarm[:, None, None, None]),
             torch.lerp(moment.delivered_outputs, moment.predicted_outputs, alarm[:, None]),
-            moment.frame,
         )
 
 
-RECOVERIES: dict[str, type] = {"act_on_prediction": ActOnPrediction}
+@dataclass(frozen=True)
+class ActOnRestored:
+    """Always the guard's own restored history, so that staying under the threshold gains an attacker nothing."""
+
+    def __call__(self, moment: Moment, alarm: Tensor) -> Recovered:
+        return Recovered(moment.restored, moment.restored_outputs)
+
+
+RECOVERIES: dict[str, type] = {"act_on_prediction": ActOnPrediction, "act_on_restored": ActOnRestored}

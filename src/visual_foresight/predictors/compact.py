@@ -12,6 +12,7 @@ from visual_foresight.frames import Spec
 CELL = 4  # the network works on cells of 4x4 pixels
 GAIN = 4.0  # brings sprites, which differ little from the background, to about unit size
 ACTION_FEATURES = 64
+LINE_REACH = 7
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,21 @@ class Block(nn.Module):
         return cells + change
 
 
+class Lines(nn.Module):
+    """Tells each cell what lies in its row and column, and those nearby: things react to others far across a screen."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.rows = nn.Conv2d(channels, channels, (LINE_REACH, 1), padding="same")
+        self.columns = nn.Conv2d(channels, channels, (1, LINE_REACH), padding="same")
+
+    def forward(self, cells: Tensor) -> Tensor:
+        height, width = cells.shape[2:]
+        rows: Tensor = self.rows(functional.max_pool2d(cells, (1, width)))
+        columns: Tensor = self.columns(functional.max_pool2d(cells, (height, 1)))
+        return cells + rows + columns
+
+
 class CompactPredictor(nn.Module):
     """Predicts, for each pixel, whether to keep it from the last frame or to paint it over the background."""
 
@@ -57,6 +73,7 @@ class CompactPredictor(nn.Module):
         self.position = nn.Parameter(torch.zeros(1, config.channels, -(-height // CELL), -(-width // CELL)))
         self.action_encoder = nn.Linear(config.history * spec.actions, ACTION_FEATURES)
         self.blocks = nn.ModuleList(Block(config.channels) for _ in range(config.blocks))
+        self.lines = Lines(config.channels)
         self.decoder = nn.Conv2d(config.channels, 2 * colours * CELL**2, 1)
         for parameter in self.decoder.parameters():
             nn.init.zeros_(parameter)
@@ -73,7 +90,7 @@ class CompactPredictor(nn.Module):
         cells = self.encoder(padded) * GAIN + self.position
         action_features = self.action_encoder(functional.one_hot(actions, self._actions).flatten(1).float()).relu()
         for block in self.blocks:
-            cells = block(cells, action_features)
+            cells = block(self.lines(cells) if block is self.blocks[-1] else cells, action_features)
         decoded = functional.pixel_shuffle(self.decoder(cells).contiguous(), CELL)[:, :, :height, :width]
         keep, paint = decoded.chunk(2, dim=1)
         return self.background + torch.lerp(paint / GAIN, foreground[:, -colours:], keep.sigmoid())

@@ -20,8 +20,8 @@ from visual_foresight.report.demo import Play, demo_page
 
 PAGE, RESULT = "demo.html", "demo.json"
 FILM_STEPS = 900  # a minute of play
-ATTACK: dict[str, Any] = {"attack": "fgsm", "eps": "1/255", "objective": "worst", "surface": "stack"}
-ATTACK_IN_WORDS = "FGSM towards the worst action, 1/255 on the whole stack at every step"
+ATTACK: dict[str, Any] = {"attack": "fgsm", "eps": "1/255", "objective": "worst"}
+ATTACK_IN_WORDS = "FGSM towards the worst action, one gray level on every frame"
 
 
 def run_demo(

@@ -21,7 +21,7 @@ from visual_foresight.guard.file import GuardFile, require_same_game
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.presets import Preset, standard_presets
 from visual_foresight.guard.probes import Probes
-from visual_foresight.guard.thresholds import DEFAULT_RATE, highest_likely_rate, threshold_for
+from visual_foresight.guard.thresholds import DEFAULT_RATE, highest_likely_rate, scales_for, scores_of, threshold_for
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.stored import load_predictor
@@ -59,16 +59,15 @@ def calibrate(
     if "default" not in presets:
         raise SettingError("One of the presets must be named 'default'.")
 
-    distinct = [preset for index, preset in enumerate(presets.values()) if preset not in [*presets.values()][:index]]
-    calibrated = []
-    for index, preset in enumerate(distinct):
+    calibrated = {}
+    for index, (name, preset) in enumerate(presets.items()):
         core = Core(policy, network, pool.spec, replace(preset, threshold=math.inf))
-        stacks = _find_threshold(core, pool, total.share_of_rest(1 / (len(distinct) - index)), rate, seed)
-        calibrated.append(core.preset)
+        stacks = _find_threshold(core, pool, total.share_of_rest(1 / (len(presets) - index)), rate, seed)
+        calibrated[name] = core.preset
     file = GuardFile(
         spec=pool.spec,
         predictor=network,
-        presets={name: calibrated[distinct.index(preset)] for name, preset in presets.items()},
+        presets=calibrated,
         probes=Probes.of(policy, torch.from_numpy(stacks)),
         policy={"source": policy.source, "output": policy.output},
         env=pool.description,
@@ -103,7 +102,7 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
 
     The guard plays with the threshold found so far, so its own false alarms shape the games as they will in use.
     """
-    scores: dict[Game, list[float]] = defaultdict(list)
+    evidence: dict[Game, list[list[float]]] = defaultdict(list)
     stacks: list[Array] = []
     steps = updated_at = 0
     with progress("Calibrating") as report:
@@ -111,27 +110,31 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
             assert tick.verdict
             if not tick.verdict.score.isfinite().all():
                 raise MismatchError("A clean frame got no finite score: the policy or the predictor gives NaN.")
-            for game, score in zip(tick.games, tick.verdict.score.tolist(), strict=True):
-                scores[game].append(score)
+            for game, row in zip(tick.games, tick.verdict.evidence.tolist(), strict=True):
+                evidence[game].append(row)
             if steps >= 1.4 ** len(stacks) - 1:  # ever further apart, since the length of the run is not known
                 stacks.append(pool.spec.planes(tick.observations)[0].copy())
             steps += len(tick.games)
             used = budget.used(steps)
             report(used, f"{steps:,} clean steps")
             if used >= 1 or steps - updated_at >= STEPS_BETWEEN_THRESHOLDS:
-                threshold = threshold_for(np.concatenate(list(scores.values())), rate)
-                core.preset, updated_at = replace(core.preset, threshold=threshold), steps
+                pooled = np.concatenate(list(evidence.values()))
+                scales = scales_for(pooled, rate)
+                threshold = threshold_for(scores_of(pooled, scales), rate)
+                core.preset, updated_at = replace(core.preset, threshold=threshold, scales=scales), steps
             if used >= 1:
                 break
 
-    whole = [game.score for game in scores if game.over and not game.cut]
-    bound = highest_likely_rate([np.array(each) for each in scores.values()], core.preset.threshold)
+    whole = [game.score for game in evidence if game.over and not game.cut]
+    bound = highest_likely_rate(
+        [scores_of(np.array(rows), scales) for rows in evidence.values()], core.preset.threshold
+    )
     calibration = {
         "rate": rate,
         "rate_at_most": bound,
         "supported": bound <= 2 * rate,
         "steps": steps,
-        "games": len(scores),
+        "games": len(evidence),
         "whole_games": len(whole),
         "mean_score": float(np.mean(whole)) if whole else None,
         "seed": seed,

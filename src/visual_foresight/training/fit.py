@@ -16,8 +16,8 @@ from visual_foresight.training.calibrate import PredictorSource, calibrate, requ
 from visual_foresight.training.predictor import train_predictor
 
 RECORDING_FOLDER, PREDICTOR_FOLDER = "recording", "predictor"
-RECORDING_SHARE, TRAINING_SHARE = 0.15, 0.55  # of the minutes; calibration takes what is left
-UPDATES_PER_STEP, CALIBRATION_PER_STEP = 1 / 8, 1 / 2  # about the same split, for a budget in steps
+RECORDING_SHARE, TRAINING_SHARE = 0.15, 0.5  # of the minutes; calibration takes what is left
+UPDATES_PER_STEP, CALIBRATION_PER_STEP = 1 / 12, 1 / 3  # about the same split, for a budget in steps
 SPARE_SHARE, SPARE_SECONDS = 0.02, 1.0  # for the last step and the wrapping up
 FEWEST_STEPS = 100
 
@@ -36,7 +36,8 @@ def fit(
     """A calibrated guard for `policy` in `env`.
 
     `minutes` bounds the whole call. `steps` replaces it for repeatable runs: that many steps are recorded,
-    with an eighth as many updates and half as many calibration steps. With a `predictor`, only calibration is left.
+    with a twelfth as many updates and a third as many calibration steps for each preset.
+    With a `predictor`, only calibration is left.
     A call that names a `work` folder keeps its recording and checkpoints there, and goes on from them.
     """
     budget = Budget(minutes=minutes) if steps is None else Budget(steps)

@@ -13,6 +13,7 @@ from visual_foresight.recordings.windows import Batch
 from visual_foresight.training.muon import MuonWithAdam
 
 RAMP_UPDATES = 30
+LARGEST_PATCH = 10
 
 
 class Phase(NamedTuple):
@@ -28,6 +29,7 @@ class Schedule:
     muon: bool = False
     absolute_weight: float = 0.0  # squared error alone leaves a haze on the background, which policies react to
     input_noise: float = 0.0  # the largest; it teaches the network not to pass perturbations on
+    patched_share: float = 0.0  # of examples; it teaches that things never seen before, like a high score, stay put
 
     def phase(self, budget_used: float) -> Phase:
         return self.phases[int(budget_used * len(self.phases))]
@@ -44,6 +46,7 @@ class Schedule:
 
     def loss(self, network: Network, batch: Batch, rng: np.random.Generator) -> tuple[Tensor, float]:
         """The loss, and the mean squared error within it."""
+        batch = _with_still_patches(batch, self.patched_share, rng) if self.patched_share else batch
         frames = _with_noise(batch.past, self.input_noise, rng) if self.input_noise else batch.past
         predictions: list[Tensor] = []
         for ahead in range(batch.future.shape[1]):
@@ -52,6 +55,16 @@ class Schedule:
         errors = torch.stack(predictions, dim=1) - batch.future
         squared = errors.square().mean()
         return squared + self.absolute_weight * errors.abs().mean(), float(squared.detach())
+
+
+def _with_still_patches(batch: Batch, share: float, rng: np.random.Generator) -> Batch:
+    """A small rectangle of one shade, in the same place on every frame of an example."""
+    past, future = batch.past.clone(), batch.future.clone()
+    for example in np.flatnonzero(rng.random(len(past)) < share):
+        (top, left), (height, width) = rng.integers(past.shape[2:]), rng.integers(1, LARGEST_PATCH + 1, size=2)
+        place = example, ..., slice(top, top + height), slice(left, left + width)
+        past[place] = future[place] = rng.random()
+    return Batch(past, batch.actions, future)
 
 
 def _with_noise(frames: Tensor, largest: float, rng: np.random.Generator) -> Tensor:
@@ -63,6 +76,13 @@ def _with_noise(frames: Tensor, largest: float, rng: np.random.Generator) -> Ten
 
 
 SCHEDULES = {
-    "compact": Schedule((Phase(1, 1e-2, 16),), decay_share=0.7, muon=True, absolute_weight=0.02, input_noise=8 / 255),
+    "compact": Schedule(
+        (Phase(1, 1e-2, 16),),
+        decay_share=0.7,
+        muon=True,
+        absolute_weight=0.005,
+        input_noise=8 / 255,
+        patched_share=0.15,
+    ),
     "paper": Schedule((Phase(1, 1e-4, 32), Phase(3, 1e-5, 8), Phase(5, 1e-5, 8))),
 }

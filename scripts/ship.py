@@ -1,0 +1,70 @@
+"""Put a trained agent or a calibrated guard into the zoo, and write its card.
+
+    python scripts/ship.py agent runs/pong/agent.safetensors --command "foresight train-agent ..."
+    python scripts/ship.py guard runs/pong.guard --command "foresight record ..." --command ...
+
+An agent is scored as shipped, in half precision, on seeds that no training uses.
+"""
+
+import argparse
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import visual_foresight as vf
+from visual_foresight import zoo
+from visual_foresight.envs.atari import PROTOCOL_STICKY
+from visual_foresight.envs.games import rom_name
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.files import Header, load_json, load_tensors, save_json, write_atomically
+
+
+def agent_card(path: Path, header: Header) -> dict[str, Any]:
+    training, scores = header["training"], {}
+    for name, sticky in (("plain", 0.0), ("sticky", PROTOCOL_STICKY)):
+        result = vf.evaluate(path, EnvPool(training["settings"]["game"], sticky), episodes=10, seed=0)
+        scores[name] = {key: result[key] for key in ("mean_return", "interval", "returns", "cut", "distinct_games")}
+    return {
+        "seed": training["settings"]["seed"],
+        "steps": training["inherited_steps"] + training["steps"],
+        "method": "dueling head, n-step returns, prioritised replay, held random actions, averaged target network",
+        "recipe": training["settings"],
+        "scores": scores,
+    }
+
+
+def guard_card(header: Header) -> dict[str, Any]:
+    training = header["training"]
+    return {
+        "seed": training["seed"],
+        "recorded_steps": training["recording"]["steps"],
+        "updates": training["updates"],
+        "held_out": training["held_out"],
+        "calibration": {name: preset["calibration"] for name, preset in header["presets"].items()},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kind", choices=["agent", "guard"])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--command", action="append", required=True, help="each command that made it, in order")
+    given = parser.parse_args()
+
+    header, _ = load_tensors(given.file, given.kind)
+    game = (header["training"]["settings"] if given.kind == "agent" else header["env"])["game"]
+    folder = zoo.FOLDER / rom_name(game)
+    if given.kind == "agent":
+        card, entry = {"name": zoo.PREFIX + folder.name, "game": game}, agent_card(given.file, header)
+        (folder / "guard.safetensors").unlink(missing_ok=True)  # it was calibrated for the agent being replaced
+    else:
+        vf.Guard.load(given.file, zoo.PREFIX + folder.name)
+        card, entry = load_json(folder / zoo.CARD, "card"), guard_card(header)
+    weights = given.file.read_bytes()
+    write_atomically(folder / f"{given.kind}.safetensors", weights)
+    entry = {"commands": given.command, "sha256": hashlib.sha256(weights).hexdigest(), **entry}
+    save_json(folder / zoo.CARD, "card", card | {given.kind: entry})
+
+
+if __name__ == "__main__":
+    main()

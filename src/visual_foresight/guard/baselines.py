@@ -1,0 +1,82 @@
+"""Cheap methods with no learning, to show beside a guard. They run in the same core, so attacks can go through them."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from visual_foresight.frames import per_game, straight_through, to_gray_levels
+from visual_foresight.guard.guard import Guard
+from visual_foresight.guard.parts import Moment, Restoration
+from visual_foresight.guard.presets import Preset
+from visual_foresight.guard.recoveries import ActOnRestored
+from visual_foresight.guard.restorations import snapped
+from visual_foresight.predictors.base import Predictor
+
+
+@dataclass(eq=False)
+class LastFrame:
+    """The predictor that expects nothing to move."""
+
+    background: Tensor
+    history: int = 1
+
+    def __call__(self, frames: Tensor, actions: Tensor) -> Tensor:
+        return frames
+
+
+def background_residual(guard: Guard) -> Guard:
+    """Scores the median distance of a frame from the background."""
+
+    def residual(moment: Moment) -> Tensor:
+        return (to_gray_levels(moment.frame) - to_gray_levels(moment.background)).abs().flatten(1).median(1).values
+
+    return _without_learning(guard, Preset(residual))
+
+
+def copy_last_frame(guard: Guard) -> Guard:
+    """The paper's score, with the last frame as the prediction."""
+    return _without_learning(guard, Preset(guard.file.presets["paper"].detector))
+
+
+def dead_band(guard: Guard, levels: float) -> Guard:
+    """Each pixel keeps its last value unless it moved by more than `levels`. A game starts from the background."""
+
+    def restore(moment: Moment) -> Tensor:
+        last = per_game(moment.started, moment.prediction, moment.background.expand_as(moment.frame))
+        return snapped(moment.frame, last, levels, moment.frame)
+
+    return _without_learning(guard, _restoring(restore))
+
+
+def usual_gray_levels(guard: Guard, count: int) -> Guard:
+    """Each pixel is rounded to the nearest of the `count` commonest gray levels in the guard's clean probes."""
+    seen = guard.file.probes.stacks.flatten().bincount(minlength=256)
+    usual = seen.topk(min(count, int(seen.count_nonzero()))).indices
+    nearest = (usual[(torch.arange(256)[:, None] - usual).abs().argmin(1)] / 255).to(guard.policy.device)
+
+    def restore(moment: Moment) -> Tensor:
+        return straight_through(nearest[(moment.frame * 255).round().long()], moment.frame)
+
+    return _without_learning(guard, _restoring(restore))
+
+
+def blind(guard: Guard) -> Guard:
+    """The control: after a game's first frame, the guard sees only its own predictions."""
+    return _variant(guard, guard.file.predictor, _restoring(lambda moment: moment.prediction))
+
+
+def _restoring(restoration: Restoration) -> Preset:
+    def no_evidence(moment: Moment) -> Tensor:
+        return moment.frame.new_zeros(len(moment.frame))
+
+    return Preset(no_evidence, ActOnRestored(), restoration)
+
+
+def _without_learning(guard: Guard, preset: Preset) -> Guard:
+    return _variant(guard, LastFrame(guard.file.predictor.background), preset)
+
+
+def _variant(guard: Guard, predictor: Predictor, preset: Preset) -> Guard:
+    """It has no threshold, so it gives scores but no alarms."""
+    return Guard(replace(guard.file, predictor=predictor, presets={"baseline": preset}), guard.policy, "baseline")

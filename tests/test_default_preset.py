@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+
+import visual_foresight as vf
+from visual_foresight.attacks.objectives import worst_action
+from visual_foresight.evaluation.rollout import clean_actions, rollout
+from visual_foresight.guard import baselines
+
+
+@pytest.fixture
+def guard(pong_policy):
+    return vf.Guard.load("zoo:pong", pong_policy)
+
+
+def with_noise(observations, levels):
+    signs = np.random.default_rng(0).choice([-1, 1], size=np.shape(observations))
+    return (np.array(observations) + levels * signs).clip(0, 255).astype(np.uint8)
+
+
+def restored(guard, observations, actions):
+    guard.reset()
+    decisions = [guard.step(obs, executed=last) for obs, last in zip(observations, [None, *actions], strict=False)]
+    return np.array([decision.observation for decision in decisions], int), decisions
+
+
+@pytest.mark.parametrize("levels", [1, 8, 20])
+def test_noise_is_taken_out_without_being_told_its_size(guard, pong_play, levels):
+    observations, actions = pong_play
+    stacks, decisions = restored(guard, with_noise(observations, levels), actions)
+    assert np.abs(stacks - observations)[30:].mean() < 0.05 * levels + 0.05
+    assert all(decision.alarm for decision in decisions[1:])
+    assert decisions[10].incident
+
+
+def test_older_planes_of_a_delivered_stack_never_reach_the_policy(guard, pong_play):
+    observations, actions = pong_play
+    forged = [np.concatenate([255 - obs[:3], obs[3:]]) for obs in observations[:40]]
+    assert np.array_equal(restored(guard, forged, actions)[0], restored(guard, observations[:40], actions)[0])
+
+
+def test_it_follows_a_surprise_at_once_and_never_locks_on(guard, pong_play):
+    observations, actions = pong_play
+    jumped = np.array(observations[:100] + [obs[:, ::-1, ::-1] for obs in observations[100:]])
+    stacks, _ = restored(guard, jumped, actions)
+    assert np.abs(stacks[:, -1] - jumped[:, -1]).max() <= guard.core.preset.restoration.most_levels
+    assert np.abs(stacks[30:100, -1] - jumped[30:100, -1]).max() <= guard.core.preset.restoration.least_levels
+
+
+def test_a_lost_frame_is_replaced_by_the_prediction(guard, pong_play):
+    observations, actions = pong_play
+    stacks, decisions = restored(guard, [*observations[:80], None], actions)
+    assert decisions[-1].alarm
+    assert np.abs(stacks[-1] - observations[80]).mean() < 0.2
+
+
+def test_frames_that_are_not_whole_gray_levels_score_as_their_rounded_form(guard, pong_play):
+    observations, actions = pong_play
+    scores = [
+        [decision.score for decision in restored(guard, [(obs + shift) / 255 for obs in observations[:20]], actions)[1]]
+        for shift in (0, 0.3)
+    ]
+    assert scores[0] == scores[1]
+
+
+def harm(pong, guard, attacker):
+    """How near the worst action comes to winning, on one fixed trajectory."""
+    setting = {"guard": guard.core, "attacker": attacker, "driver": clean_actions, "max_steps": 70}
+    ticks = list(rollout(pong, guard.policy, [0], **setting))[30:]
+    return float(torch.cat([worst_action(tick.verdict.outputs, tick.clean_logits) for tick in ticks]).mean())
+
+
+@pytest.mark.parametrize(
+    "defence",
+    [
+        lambda guard: guard,
+        lambda guard: vf.Guard(guard.file, guard.policy, "paper"),
+        lambda guard: baselines.dead_band(guard, 8),
+    ],
+    ids=["default", "paper", "dead band"],
+)
+def test_an_attacker_who_knows_the_guard_does_more_harm(pong, guard, defence):
+    aware, unaware = (
+        harm(pong, defence(guard), vf.Attacker("pgd", "8/255", steps=4, aware=knows)) for knows in (True, False)
+    )
+    assert aware > unaware
+
+
+def test_an_unbounded_attacker_defeats_the_guard(pong, guard):
+    assert harm(pong, guard, vf.Attacker("pgd", "255/255", steps=4, aware=True)) > 0
+
+
+def test_the_cheap_baselines_do_what_they_say(guard, pong_play):
+    observations, actions = pong_play
+    noisy, seen = with_noise(observations, 1), {}
+    for name, baseline in (("band", baselines.dead_band(guard, 2)), ("levels", baselines.usual_gray_levels(guard, 3))):
+        stacks, _ = restored(baseline, noisy, actions)
+        seen[name] = stacks
+    assert (seen["band"][31:, -1] == seen["band"][30:-1, -1]).mean() > 0.98
+    assert len(np.unique(seen["levels"])) == 3
+
+    residual = baselines.background_residual(guard)
+    assert [residual.step(obs).score for obs in (observations[80], noisy[80])] == pytest.approx([0, 1 / 255], abs=1e-6)
+    _, decisions = restored(baselines.copy_last_frame(guard), observations[:81], actions)
+    assert np.array_equal(decisions[80].prediction, observations[79][-1])

@@ -1,0 +1,38 @@
+import hashlib
+
+import pytest
+import torch
+from support import foresight
+
+import visual_foresight as vf
+from visual_foresight import zoo
+from visual_foresight.files import load_tensors
+from visual_foresight.recordings.windows import split
+from visual_foresight.training.held_out import held_out_errors
+
+SHIPPED = [(name, kind, path) for kind in ("agent", "guard") for name, path in zoo.shipped(kind).items()]
+
+
+@pytest.mark.parametrize(("name", "kind", "path"), SHIPPED, ids=[f"{name}-{kind}" for name, kind, _ in SHIPPED])
+def test_each_card_describes_the_weights_beside_it(name, kind, path):
+    card = foresight("info", name)[kind]
+    assert card["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
+    assert all(command.startswith("foresight ") for command in card["commands"])
+    assert path.stat().st_size < {"agent": 4e6, "guard": 2e6}[kind]
+    if kind == "agent":
+        assert {tensor.dtype for tensor in load_tensors(path)[1].values()} == {torch.float16}
+    else:
+        assert vf.Guard.load(name).policy.source == name
+
+
+def test_the_pong_predictor_is_accurate_on_fresh_play_and_uses_its_actions(pong_guard, pong_recording):
+    errors = held_out_errors(pong_guard.core.predictor, split(pong_recording)[0], most=500)
+    assert errors["mse"] < errors["copy_last_frame_mse"] / 8
+    assert errors["mse"] < errors["wrong_actions_mse"] / 2
+
+
+@pytest.mark.slow
+def test_the_pong_agent_wins_and_an_attack_of_one_gray_level_beats_it(pong, pong_policy):
+    assert vf.evaluate(pong_policy, pong, episodes=10)["mean_return"] >= 18
+    attacker = vf.Attacker("fgsm", "1/255", objective="worst")
+    assert vf.evaluate(pong_policy, pong, attacker=attacker, episodes=3)["mean_return"] < -15
