@@ -54,6 +54,11 @@ class CatchPolicy(torch.nn.Module):
         return torch.stack([-gap, torch.full_like(gap, 0.4), gap], dim=1)
 
 
+def replay(guard, observations, actions):
+    guard.reset()
+    return [guard.step(obs, executed=last) for obs, last in zip(observations, [None, *actions], strict=False)]
+
+
 def foresight(*arguments):
     """The command's JSON document. It runs in this process, which saves importing torch again."""
     outcome = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)

@@ -50,6 +50,8 @@ def test_json_is_alone_on_standard_output():
         ("train-agent --env Pong --out run", "Give a budget"),
         ("train-predictor --recording . --out run", "is not a recording"),
         ("calibrate --policy zoo:pong --env Pong --predictor zoo:pong --out g --rate 5", "false-alarm rate"),
+        ("fit --policy zoo:pong --env Seaquest --out g", "policy has 6 actions, but the env has 18"),
+        (f"{EVALUATE} Pong --attack pgd --aware", "needs a guard"),
         ("demo Breakout", "No guard is shipped as zoo:breakout"),
     ],
 )

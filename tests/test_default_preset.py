@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from support import replay
 
 import visual_foresight as vf
 from visual_foresight.attacks.objectives import worst_action
@@ -19,8 +20,7 @@ def with_noise(observations, levels):
 
 
 def restored(guard, observations, actions):
-    guard.reset()
-    decisions = [guard.step(obs, executed=last) for obs, last in zip(observations, [None, *actions], strict=False)]
+    decisions = replay(guard, observations, actions)
     return np.array([decision.observation for decision in decisions], int), decisions
 
 

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from support import Catch, CatchPolicy
+from support import Catch, CatchPolicy, replay
 
 import visual_foresight as vf
 from visual_foresight.evaluation.rollout import rollout
@@ -14,11 +14,6 @@ from visual_foresight.guard.incidents import Debounce
 def changed(guard, **settings):
     preset = dataclasses.replace(guard.core.preset, **settings)
     return vf.Guard(dataclasses.replace(guard.file, presets={"default": preset}), guard.policy)
-
-
-def replay(guard, observations, actions):
-    guard.reset()
-    return [guard.step(obs, executed=last) for obs, last in zip(observations, [None, *actions], strict=False)]
 
 
 @pytest.mark.parametrize(("surface", "eps"), [("sensor", "8/255"), ("stack", 0.02)])

@@ -110,15 +110,24 @@ def require_writable(path: StrPath, overwrite: bool) -> None:
 
 @contextmanager
 def resumable_output(path: StrPath, overwrite: bool) -> Iterator[Path]:
-    """A folder beside `path` for the work that makes it. It stays after a failure, and goes after success."""
+    """A folder beside `path` for the work that makes it. It stays only if that work began and then failed."""
     require_writable(path, overwrite)
     folder = Path(f"{path}.work")
     if folder.is_dir() and not (folder / WORK_MARK).exists():
         require_empty(folder)  # it will be deleted, so it must not be somebody else's
-    with locked_folder(folder):
-        write_atomically(folder / WORK_MARK, "")
-        yield folder
-    shutil.rmtree(folder, ignore_errors=True)
+    worth_keeping = True
+    try:
+        with locked_folder(folder):
+            write_atomically(folder / WORK_MARK, "")
+            try:
+                yield folder
+            except BaseException:
+                worth_keeping = any(folder.rglob("[!.]*.*"))
+                raise
+            worth_keeping = False
+    finally:
+        if not worth_keeping:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def require_same_run(folder: StrPath, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:

@@ -98,7 +98,7 @@ def _log_rows(tick: Tick) -> list[tuple[Any, ...]]:
 def _progress(games: list[Game], episodes: int, max_steps: int) -> tuple[float, str]:
     lengths = [game.steps for game in games if game.over]
     usual = min(max_steps, max(lengths, default=USUAL_GAME_STEPS))
-    running = sum(min(0.99, game.steps / usual) for game in games if not game.over)
+    running = sum(game.steps / max(usual, 1.2 * game.steps) for game in games if not game.over)
     return (len(lengths) + running) / episodes, f"{len(lengths)} of {episodes} games"
 
 

@@ -11,7 +11,7 @@ SHARES = ("sticky", "dropout", "priority", "final_exploration", "first_gamma", "
 
 @dataclass(frozen=True)
 class Recipe:
-    """Tuned for score per CPU hour. Each step of all the games is followed by one update."""
+    """Each step of all the games is followed by one update."""
 
     games: int = 12
     batch: int = 32
@@ -19,16 +19,16 @@ class Recipe:
     replay: int = 400_000
     warm_up: int = 6_000  # steps before the first update
     refill: int = 50_000  # the same, for a trained network whose replay buffer is gone
-    priority: float = 0.5  # exponent on the error; 0 is uniform replay
+    priority: float = 0.3  # exponent on the error; 0 is uniform replay
     target_rate: float = 0.005  # the target network is a moving average, and is the agent that gets saved
     exploration_steps: int = 60_000
     final_exploration: float = 0.02  # share of steps
     longest_hold: int = 100
     anneal_steps: int = 250_000  # of n-step and gamma
     first_n_step: int = 12
-    final_n_step: int = 4
+    final_n_step: int = 6
     first_gamma: float = 0.98
-    final_gamma: float = 0.99
+    final_gamma: float = 0.98  # with 0.99 and 4 steps, values on Pong were overestimated and its score stalled
     sticky: float = 0.25
     dropout: float = 0.0
 
