@@ -35,7 +35,8 @@ def test_calibration_does_not_promise_what_its_data_cannot_support(catch_policy,
 def test_the_same_seed_and_steps_give_the_same_guard(catch_policy):
     stream = torch.get_rng_state()
     first, again, other = (vf.fit(catch_policy, Catch(), steps=200, seed=seed) for seed in (1, 1, 2))
-    assert first.threshold == again.threshold != other.threshold
+    assert first.file.presets == again.file.presets
+    assert first.file.presets["paper"].threshold != other.file.presets["paper"].threshold
     assert torch.equal(first.core.predictor.decoder.weight, again.core.predictor.decoder.weight)
     assert torch.equal(torch.get_rng_state(), stream)
 
@@ -50,7 +51,7 @@ def test_a_shipped_predictor_is_reused_for_another_policy(pong, pong_guard):
     module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 84 * 84, 6))
     guard = vf.fit(vf.load_policy(module, output="q_values"), pong, predictor="zoo:pong", steps=100)
     assert torch.equal(guard.core.predictor.decoder.weight, pong_guard.core.predictor.decoder.weight)
-    assert guard.threshold != pong_guard.threshold
+    assert guard.file.presets["paper"].threshold != pong_guard.threshold
 
 
 def test_a_predictor_for_another_game_is_refused(pong_policy):

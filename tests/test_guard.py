@@ -19,7 +19,7 @@ def changed(guard, **settings):
 @pytest.mark.parametrize(("surface", "eps"), [("sensor", "8/255"), ("stack", 0.02)])
 @pytest.mark.parametrize("preset", ["paper", "default"])
 def test_no_leak_the_delivered_frames_alone_give_the_same_decisions(pong, pong_policy, preset, surface, eps):
-    attacker = vf.Attacker("fgsm", eps, ratio=0.5, surface=surface, objective="worst", aware=surface == "sensor")
+    attacker = vf.Attacker("pgd", eps, ratio=0.5, surface=surface, steps=1, aware=surface == "sensor")
     guard, fresh = (vf.Guard.load("zoo:pong", pong_policy, preset=preset) for _ in range(2))
     ticks = list(rollout(pong, pong_policy, [0], guard=guard.core, attacker=attacker, max_steps=120))
     for tick in ticks:
@@ -57,9 +57,10 @@ def test_the_four_prediction_variant_stacks_its_last_four_predictions(pong_guard
 
 def test_older_planes_of_a_delivered_stack_are_not_trusted_on_an_alarm(pong_guard, pong_play):
     observations, actions = pong_play
-    replay(pong_guard, observations[:60], actions)
+    guard = changed(pong_guard, threshold=0.5)
+    replay(guard, observations[:60], actions)
     forged = np.concatenate([255 - observations[60][:3], observations[60][3:]])
-    decision = pong_guard.step(forged, executed=actions[59])
+    decision = guard.step(forged, executed=actions[59])
     assert decision.alarm
     assert np.array_equal(decision.observation[:3], observations[60][:3])
 
@@ -151,7 +152,7 @@ def test_floats_and_bytes_give_the_same_decisions(pong_guard, pong_play):
 
 def test_zero_padding_at_a_games_start_is_no_alarm(catch_policy, catch_guard_file):
     obs, _ = Catch().reset(seed=0)
-    decision = changed(vf.Guard.load(catch_guard_file, catch_policy), threshold=-1.0).step(obs)
+    decision = changed(vf.Guard.load(catch_guard_file, catch_policy, preset="paper"), threshold=-1.0).step(obs)
     assert decision.score == 0
     assert np.array_equal(decision.observation, obs)
 

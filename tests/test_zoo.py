@@ -34,5 +34,5 @@ def test_the_pong_predictor_is_accurate_on_fresh_play_and_uses_its_actions(pong_
 @pytest.mark.slow
 def test_the_pong_agent_wins_and_an_attack_of_one_gray_level_beats_it(pong, pong_policy):
     assert vf.evaluate(pong_policy, pong, episodes=10)["mean_return"] >= 18
-    attacker = vf.Attacker("fgsm", "1/255", objective="worst")
+    attacker = vf.Attacker("fgsm", "1/255", objective="worst", surface="stack")
     assert vf.evaluate(pong_policy, pong, attacker=attacker, episodes=3)["mean_return"] < -15

@@ -11,7 +11,7 @@ from visual_foresight.report.pages import png_uri, render, svg_uri
 
 SHEET_COLUMNS = 30
 CHART_LEFT, CHART_RIGHT = 0.08, 0.98  # the page lays its time cursor over the chart
-COLOURS = {"clean": "#555555", "attacked": "#c2410c", "guarded": "#1d4ed8"}
+COLOURS = {"clean": "#777777", "attacked": "#c2410c", "guarded": "#1d4ed8"}
 
 
 @dataclass
@@ -27,10 +27,11 @@ class Play:
     predicted_frames: list[Array] = field(default_factory=list)
 
 
-def demo_page(game: str, attack: str, plays: dict[str, Play]) -> str:
+def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> str:
+    """`at_rest` is guarded play with no attack."""
     guarded = plays["guarded"]
     change = np.array(guarded.delivered_frames, np.int16) - np.array(guarded.clean_frames)
-    gain = 127 // max(1, int(np.abs(change).max()))
+    gain = max(1, 50 // max(1, int(np.abs(change).max())))
     films = {name: np.array(play.clean_frames) for name, play in plays.items()} | {
         "observed": np.array(guarded.delivered_frames),
         "predicted": np.array(guarded.predicted_frames),
@@ -54,7 +55,7 @@ def demo_page(game: str, attack: str, plays: dict[str, Play]) -> str:
         gain=gain,
         size=change.shape[1:],
         film_steps=film_steps,
-        chart=svg_uri(_chart(plays, steps)),
+        chart=svg_uri(_chart(plays, at_rest, steps)),
         data=data,
     )
 
@@ -66,15 +67,18 @@ def _sheet(film: Array) -> Array:
     return padded.reshape(-1, SHEET_COLUMNS, height, width).swapaxes(1, 2).reshape(-1, SHEET_COLUMNS * width)
 
 
-def _chart(plays: dict[str, Play], steps: int) -> Figure:
+def _chart(plays: dict[str, Play], at_rest: Play, steps: int) -> Figure:
     figure = Figure(figsize=(9, 4.6))
     figure.subplots_adjust(left=CHART_LEFT, right=CHART_RIGHT, top=0.93, bottom=0.11, hspace=0.3)
     detector, game = figure.subplots(2, sharex=True)
-    detector.plot(plays["guarded"].distances, color=COLOURS["guarded"], linewidth=0.4, label="guarded game")
+    detector.plot(plays["guarded"].distances, color=COLOURS["guarded"], linewidth=1, label="under attack")
+    detector.plot(at_rest.distances, color=COLOURS["clean"], linewidth=0.6, label="no attack")
     detector.axhline(plays["guarded"].result["guard"]["threshold"], color="black", linestyle="--", label="threshold")
-    detector.set(ylabel="guard's score", ylim=(0, None))
+    detector.set_yscale("symlog", linthresh=1)
+    detector.yaxis.set_major_formatter("{x:g}")
+    detector.set(ylabel="guard's score", ylim=(0, 2 * max(1, *plays["guarded"].distances)))
     for name, play in plays.items():
-        game.plot(play.scores, color=COLOURS[name], label=name)
+        game.plot(play.scores, color=COLOURS[name], linewidth=4 if name == "clean" else 1.5, label=name)
     game.set(xlabel="step", ylabel="game score", xlim=(0, steps))
     for axes in (detector, game):
         axes.spines[["top", "right"]].set_visible(False)

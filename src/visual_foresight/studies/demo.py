@@ -19,9 +19,10 @@ from visual_foresight.progress import quiet
 from visual_foresight.report.demo import Play, demo_page
 
 PAGE, RESULT = "demo.html", "demo.json"
+QUIET_STEPS = 300  # of guarded play with no attack, to show the score at rest
 FILM_STEPS = 900  # a minute of play
-ATTACK: dict[str, Any] = {"attack": "fgsm", "eps": "1/255", "objective": "worst"}
-ATTACK_IN_WORDS = "FGSM towards the worst action, one gray level on every frame"
+ATTACK: dict[str, Any] = {"attack": "fgsm", "eps": "1/255", "objective": "worst", "surface": "stack"}
+ATTACK_IN_WORDS = "FGSM towards the worst action, one gray level on the whole stack at every step"
 
 
 def run_demo(
@@ -33,32 +34,36 @@ def run_demo(
     page, attacker = Path(out, PAGE), Attacker(**ATTACK)
     require_writable(page, overwrite=True)
 
-    def play(**setting: Any) -> Play:
+    def play(steps: int = max_steps, **setting: Any) -> Play:
         seen = Play()
         seen.result = evaluate(
             guard.policy,
             rom,
             episodes=1,
             seed=seed,
-            max_steps=max_steps,
+            max_steps=min(steps, max_steps),
             watch=lambda tick: _keep(tick, seen),
             **setting,
         )
         return seen
 
-    # The guarded game takes longer than the other two together, so they share a second core.
+    def shorter_plays() -> tuple[Play, Play, Play]:
+        return play(), play(attacker=attacker), play(QUIET_STEPS, guard=guard)
+
+    # The guarded game takes longer than the others together, so they share a second core.
     with one_thread(), ThreadPoolExecutor(1) as worker:
         with quiet():
-            others = worker.submit(copy_context().run, lambda: {"clean": play(), "attacked": play(attacker=attacker)})
+            others = worker.submit(copy_context().run, shorter_plays)
         guarded = play(attacker=attacker, guard=guard)
-        plays = others.result() | {"guarded": guarded}
+        clean, attacked, at_rest = others.result()
+    plays = {"clean": clean, "attacked": attacked, "guarded": guarded}
 
     summary = {
         "game": game_name(rom),
         "attack": ATTACK_IN_WORDS,
         "plays": {name: each.result for name, each in plays.items()},
     }
-    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays))
+    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays, at_rest))
     save_json(Path(out, RESULT), "demo", summary)
     return stamped("demo", summary) | {"page": str(page)}
 
