@@ -25,7 +25,7 @@ def test_each_card_describes_the_weights_beside_it(name, kind, path):
         assert vf.Guard.load(name).policy.source == name
 
 
-def test_the_pong_predictor_is_accurate_on_fresh_play_and_uses_its_actions(pong_guard, pong_recording):
+def test_the_pong_predictor_beats_the_last_frame_on_fresh_play_and_uses_its_actions(pong_guard, pong_recording):
     errors = held_out_errors(pong_guard.core.predictor, split(pong_recording)[0], most=500)
     assert errors["mse"] < errors["copy_last_frame_mse"] / 8
     assert errors["mse"] < errors["wrong_actions_mse"] / 2
@@ -36,3 +36,16 @@ def test_the_pong_agent_wins_and_an_attack_of_one_gray_level_beats_it(pong, pong
     assert vf.evaluate(pong_policy, pong, episodes=10)["mean_return"] >= 18
     attacker = vf.Attacker("fgsm", "1/255", objective="worst", surface="stack")
     assert vf.evaluate(pong_policy, pong, attacker=attacker, episodes=3)["mean_return"] < -15
+
+
+@pytest.mark.slow
+def test_the_freeway_agent_beats_always_pressing_up():
+    class AlwaysUp(torch.nn.Module):
+        def forward(self, stacks):
+            return torch.tensor([0.0, 1.0, 0.0]).expand(len(stacks), 3)
+
+    agent, up = (
+        vf.evaluate(policy, "Freeway", episodes=2)["mean_return"]
+        for policy in ("zoo:freeway", vf.load_policy(AlwaysUp(), output="logits"))
+    )
+    assert 15 < up < 28 <= agent
