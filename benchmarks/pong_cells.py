@@ -8,7 +8,6 @@ Start it once for each core: the processes share out the cells. Delete results/p
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -45,7 +44,7 @@ DEFENCES = ("none", "default", "paper", *BASELINES)
 HEADLINE_ATTACKS = ("none", "fgsm-1")
 SCREENED = (("none", "none"), ("pgd-8", "none"), ("pgd-8", "default"), ("pgd-8", "dead-band"))
 DETECTORS = ("paper", "default", "copy-last-frame", "background")
-PAPER_GUARDS = ("none", "paper", "paper-at-0.1")
+PAPER_GUARDS = ("none", "paper")
 
 
 @cache
@@ -58,11 +57,7 @@ def guard_named(name: str) -> vf.Guard | None:
     if name == "none":
         return None
     shipped = vf.Guard.load("zoo:pong", preset=name if name == "paper" else "default")
-    if name.startswith("paper-at-"):
-        presets, rate = {"default": shipped.file.presets["paper"]}, float(name.removeprefix("paper-at-"))
-        file = vf.calibrate(shipped.policy, pool(STICKY), shipped, rate=rate, steps=4000, presets=presets).file
-        return vf.Guard(replace(file, presets={name: file.presets["default"]}), shipped.policy, name)
-    controls = {
+    controls: dict[str, Callable[[vf.Guard], vf.Guard]] = {
         "copy-last-frame": baselines.copy_last_frame,
         "background": baselines.background_residual,
         "training": training_without_sticky_actions,
@@ -72,8 +67,11 @@ def guard_named(name: str) -> vf.Guard | None:
 
 
 def play(sticky: float, guard: vf.Guard | None, attack: dict[str, Any], **setting: Any) -> Header:
-    attacker = vf.Attacker(**attack | ({} if guard else {"aware": False})) if attack else None
-    return vf.evaluate("zoo:pong", pool(sticky), guard=guard, attacker=attacker, **{"seed": TEST_SEED} | setting)
+    if attack and not guard:
+        attack = attack | {"aware": False}
+    attacker = vf.Attacker(**attack) if attack else None
+    setting.setdefault("seed", TEST_SEED)
+    return vf.evaluate("zoo:pong", pool(sticky), guard=guard, attacker=attacker, **setting)
 
 
 def defended(defence: str, attack: str, **games: Any) -> Header:

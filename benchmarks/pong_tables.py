@@ -20,8 +20,6 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def title(name: str) -> str:
-    if name.startswith("paper-at-"):
-        return f"`paper`, rate {name.removeprefix('paper-at-')}"
     return (
         f"`{name}`" if name in ("default", "paper") else name.replace("none", "no guard").replace("-", " ").capitalize()
     )
