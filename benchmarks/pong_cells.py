@@ -60,7 +60,6 @@ def guard_named(name: str) -> vf.Guard | None:
     controls: dict[str, Callable[[vf.Guard], vf.Guard]] = {
         "copy-last-frame": baselines.copy_last_frame,
         "background": baselines.background_residual,
-        "training": training_without_sticky_actions,
         "blind": baselines.blind,
     }
     return controls[name](shipped) if name in controls else shipped

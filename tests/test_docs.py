@@ -1,0 +1,47 @@
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import typer
+from support import ROOT
+
+from visual_foresight.cli import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{page.stem}-{index}")
+        for page in PAGES
+        for index, code in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+        if language == "python" or "foresight " in code
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_examples_run(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+
+
+@pytest.mark.parametrize("code", blocks("sh"))
+def test_command_examples_parse(code):
+    commands = typer.main.get_command(app).commands
+    lines = [shlex.split(line, comments=True) for line in code.splitlines() if line.startswith("foresight ")]
+    assert lines
+    for _, name, *arguments in lines:
+        commands[name].make_context(name, arguments)
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_published_tables_are_those_of_the_stored_results_and_the_shipped_weights():
+    assert subprocess.run([sys.executable, ROOT / "benchmarks/pong_tables.py", "--check"]).returncode == 0
