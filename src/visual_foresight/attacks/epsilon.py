@@ -28,7 +28,3 @@ def parse_epsilon(given: str | float) -> float:
 def is_eight_bit(eps: float) -> bool:
     """A whole number of gray levels fits 8-bit frames. Any other epsilon exists only on float frames."""
     return abs(eps * 255 - round(eps * 255)) < 1e-9
-
-
-def format_epsilon(eps: float) -> str:
-    return f"{round(eps * 255)}/255" if eps and is_eight_bit(eps) else f"{eps:g}"
