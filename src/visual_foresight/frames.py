@@ -138,11 +138,20 @@ def pushed(frames: Tensor, newest: Tensor) -> Tensor:
     return torch.cat([frames[:, newest.shape[1] :], newest], dim=1)
 
 
+def maybe_any(flags: Tensor) -> bool:
+    """For skipping work that would change nothing. A graph being exported must keep it, for other inputs."""
+    return torch.compiler.is_compiling() or bool(flags.any())
+
+
 def per_game(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    """`torch.where` with one flag for each game."""
+    """`torch.where` with one flag for each game. It may return `chosen` itself."""
+    if not maybe_any(~mask):
+        return chosen
     return torch.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
 
 
 def remembering(frames: Tensor, newest: Tensor, started: Tensor) -> Tensor:
     """`pushed`, except that a game's first frame fills the whole history."""
+    if not maybe_any(~started):
+        return pushed(frames, newest)
     return per_game(started, pushed(frames, newest), newest.repeat(1, frames.shape[1] // newest.shape[1], 1, 1))

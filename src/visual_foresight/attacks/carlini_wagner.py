@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from visual_foresight.attacks.gradient import gain_and_gradient
+from visual_foresight.attacks.ascent import gain_and_gradient
 from visual_foresight.attacks.scene import Scene
 from visual_foresight.errors import require_positive, unknown
 
@@ -35,7 +35,7 @@ class CarliniWagner:
         candidate = scene.clean.clone()
         trying = torch.arange(len(candidate), device=candidate.device)
         for _ in range(self.steps):
-            gain, gradient = gain_and_gradient(scene.select(trying), self.objective, candidate[trying])
+            gain, gradient = gain_and_gradient(scene.select(trying).gain(self.objective), candidate[trying])
             trying, gradient = trying[gain <= 0], gradient[gain <= 0]
             if not len(trying):
                 break

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from visual_foresight.policies.policy import Policy
+
 Objective = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -40,3 +42,7 @@ OBJECTIVES: dict[str, Objective] = {
     "cross_entropy": cross_entropy,
     "divergence": divergence,
 }
+
+
+def objective_for(policy: Policy, name: str) -> Objective:
+    return OBJECTIVES[name]

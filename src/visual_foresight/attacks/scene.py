@@ -1,16 +1,23 @@
 """What an attack is given: the pixels that it may change, and the victim's response to them."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from visual_foresight.attacks.epsilon import is_eight_bit
+from visual_foresight.attacks.objectives import objective_for
+from visual_foresight.errors import SettingError
 from visual_foresight.frames import Spec, to_gray_levels
-from visual_foresight.guard.core import Core, State
+from visual_foresight.guard.core import Core, State, Step
 from visual_foresight.policies.policy import Policy
+
+REMEMBERED_FRAMES = 128
 
 
 @dataclass(eq=False)
@@ -19,7 +26,12 @@ class Track:
 
     rng: np.random.Generator
     step: int = 0
+    run: int = 0  # attacked steps in a row, before this one
     delivered: Tensor | None = None  # the last stack
+    # The newest frames of earlier steps, as the env gave them and as they were delivered.
+    seen: deque[Tensor] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
+    sent: deque[Tensor] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
+    stakes: list[float] = field(default_factory=list)  # sorted; for strategic timing
 
 
 class GuardView(NamedTuple):
@@ -42,9 +54,11 @@ class Scene:
     eps: float
     tracks: list[Track]
     stacks: Tensor  # what arrives if nothing is changed now; older frames keep their earlier perturbations
-    reference: Tensor  # the policy's logits on frames that were never attacked
+    unattacked: Tensor  # the env's own stacks
+    reference: Tensor  # the policy's logits on those
     whole_stack: bool  # or only the newest frame
     guard: GuardView | None = None  # only if the attacker is aware of it
+    region: Tensor | None = None  # the only pixels of `clean` that may change
 
     @property
     def clean(self) -> Tensor:
@@ -53,20 +67,42 @@ class Scene:
 
     def logits(self, candidate: Tensor) -> Tensor:
         """What the victim would act on: through the guard's own core, if the attacker knows it."""
-        stacks = self.stacks_with(candidate)
         if self.guard is None:
-            return self.policy.logits(self.policy(stacks))
-        core, state, prediction = self.guard
-        return self.policy.logits(core.step(state, stacks, prediction)[1].outputs)
+            return self.policy.logits(self.policy(self.stacks_with(candidate)))
+        return self.policy.logits(self.guard_step(candidate).recovered.outputs)
 
-    def random_signs(self) -> Tensor:
-        """+1 or -1 for each pixel of `clean`."""
-        bits = np.stack([track.rng.integers(2, size=self.clean.shape[1:], dtype=np.int8) for track in self.tracks])
-        return torch.from_numpy(2 * bits - 1).to(self.clean)
+    def gain(self, objective: str) -> Callable[[Tensor], Tensor]:
+        """The named objective, as a function of the candidate."""
+        aim = objective_for(self.policy, objective)
+        return lambda candidate: aim(self.logits(candidate), self.reference)
+
+    def guard_step(self, candidate: Tensor) -> Step:
+        if self.guard is None:
+            raise SettingError("This attack works through a guard, so the attacker must be aware of one.")
+        core, state, prediction = self.guard
+        return core.begin(state, self.stacks_with(candidate), prediction)
+
+    def motion(self) -> Tensor:
+        """How much each pixel of `clean` changed since the frame before it."""
+        depth = self.clean.shape[1] // self.spec.colours
+        earlier = [
+            torch.cat([track.seen[max(back, -len(track.seen))] for back in range(-depth, 0)]) if track.seen else clean
+            for track, clean in zip(self.tracks, self.clean, strict=True)
+        ]
+        return (self.clean - torch.stack(earlier)).abs()
+
+    def random_corner(self) -> Tensor:
+        """Every pixel moved by epsilon, up or down."""
+        count = self.clean[0].numel()
+        raw = np.stack([np.frombuffer(track.rng.bytes(count // 8 + 1), np.uint8) for track in self.tracks])
+        up = torch.from_numpy(np.unpackbits(raw, axis=1, count=count)).to(self.clean).view(self.clean.shape)
+        return torch.lerp(*self.limits, up)
 
     def stacks_with(self, candidate: Tensor) -> Tensor:
         if self.whole_stack:
             return candidate
+        if all(track.step for track in self.tracks):
+            return torch.cat([self.stacks[:, : -self.spec.colours], candidate], dim=1)
         frames = self.stacks.unflatten(1, (self.spec.stack, -1))
         replaced = torch.zeros(frames.shape[:2], dtype=torch.bool, device=frames.device)
         replaced[:, -1] = True
@@ -75,9 +111,15 @@ class Scene:
                 replaced[index] = (frames[index] == frames[index, -1]).flatten(1).all(1)
         return torch.where(replaced[:, :, None, None, None], candidate[:, None], frames).flatten(1, 2)
 
+    @cached_property
+    def limits(self) -> tuple[Tensor, Tensor]:
+        """The lowest and the highest value of each pixel."""
+        reach = self.eps if self.region is None else self.eps * self.region
+        return (self.clean - reach).clamp_(0, 1), (self.clean + reach).clamp_(0, 1)
+
     def projected(self, candidate: Tensor) -> Tensor:
         """The nearest pixels within epsilon and within the pixel range."""
-        return candidate.clamp(self.clean - self.eps, self.clean + self.eps).clamp(0, 1)
+        return candidate.clamp(*self.limits)
 
     def deliverable(self, candidate: Tensor) -> Tensor:
         """`projected`, and rounded if frames are 8-bit."""
@@ -86,12 +128,25 @@ class Scene:
 
     def select(self, games: Tensor) -> "Scene":
         """`games` holds indices."""
-        tracks = [self.tracks[index] for index in games.tolist()]
-        guard = self.guard.select(games) if self.guard else None
-        return replace(self, tracks=tracks, stacks=self.stacks[games], reference=self.reference[games], guard=guard)
+        return replace(
+            self,
+            tracks=[self.tracks[index] for index in games.tolist()],
+            stacks=self.stacks[games],
+            unattacked=self.unattacked[games],
+            reference=self.reference[games],
+            guard=self.guard.select(games) if self.guard else None,
+            region=None if self.region is None else self.region[games],
+        )
 
 
 class Attack(Protocol):
     def __call__(self, scene: Scene) -> Tensor:
         """A candidate to replace `scene.clean`. The attacker holds it to epsilon, whatever it is."""
+        ...
+
+
+@runtime_checkable
+class Rehearsing(Protocol):
+    def rehearsed(self, scene: Scene) -> Attack:
+        """The attack to use, learnt from `scene`: many steps of other games, with whole stacks."""
         ...

@@ -5,11 +5,41 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from visual_foresight.attacks.carlini_wagner import CarliniWagner
-from visual_foresight.attacks.gradient import BIM, FGSM, PGD, Noise
+from visual_foresight.attacks.faults import Blur, Brightness, Delayed, Frozen, Replayed, Shift
+from visual_foresight.attacks.gradient import BIM, FGSM, PGD, Noise, Sparse
+from visual_foresight.attacks.lookahead import Plant, Poison
 from visual_foresight.attacks.scene import Attack
+from visual_foresight.attacks.square import Square
+from visual_foresight.attacks.stealth import Seep, Stealth
+from visual_foresight.attacks.universal import Patch, Universal
 from visual_foresight.errors import SettingError, choose
 
-ATTACKS: dict[str, Any] = {"fgsm": FGSM, "bim": BIM, "cw": CarliniWagner, "pgd": PGD, "noise": Noise}
+FAULTS: dict[str, Any] = {
+    "frozen": Frozen,
+    "delayed": Delayed,
+    "replayed": Replayed,
+    "brightness": Brightness,
+    "blur": Blur,
+    "shift": Shift,
+}
+ATTACKS: dict[str, Any] = {
+    "fgsm": FGSM,
+    "bim": BIM,
+    "cw": CarliniWagner,
+    "pgd": PGD,
+    "sparse": Sparse,
+    "universal": Universal,
+    "square": Square,
+    "noise": Noise,
+    "stealth": Stealth,
+    "seep": Seep,
+    "poison": Poison,
+    "plant": Plant,
+    "patch": Patch,
+    **FAULTS,
+}
+UNBOUNDED = (Patch, *FAULTS.values())
+THROUGH_A_GUARD = (Stealth, Seep, Poison, Plant)
 
 
 def build_attack(name: str, settings: Mapping[str, Any]) -> Attack:

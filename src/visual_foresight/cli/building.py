@@ -62,6 +62,7 @@ def record(
 def train_predictor(
     recording: Annotated[str, Option(metavar="DIR", help="A folder that record wrote.")],
     out: options.RunFolder,
+    policy: Annotated[str | None, Option(metavar="P", help="Train against attacks on this policy.")] = None,
     kind: Annotated[str, Option(help="compact, or paper: the paper's network and curriculum.")] = "compact",
     steps: Annotated[int | None, Option(help="Budget in updates.")] = None,
     minutes: Annotated[float | None, Option(help="Time budget.  [default: 10, without --steps]")] = None,
@@ -71,6 +72,7 @@ def train_predictor(
     json: options.Json = False,
 ) -> None:
     """Train a frame predictor on a recording."""
+    from visual_foresight.policies.loading import load_policy
     from visual_foresight.progress import Budget
     from visual_foresight.recordings.recording import Recording
     from visual_foresight.training.predictor import train_predictor
@@ -80,6 +82,7 @@ def train_predictor(
         Recording.open(recording),
         out,
         budget,
+        policy=None if policy is None else load_policy(policy, device=device),
         kind=kind,
         seed=seed,
         device=device,

@@ -1,6 +1,5 @@
 """One measurement: a policy, perhaps attacked and perhaps guarded, over whole games."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -10,16 +9,15 @@ import numpy as np
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.envs.pool import EnvSource, pool_of
 from visual_foresight.errors import SettingError, require_between, require_positive
-from visual_foresight.evaluation import metrics
+from visual_foresight.evaluation import metrics, steps
+from visual_foresight.evaluation.rehearsal import rehearsed
 from visual_foresight.evaluation.rollout import STEP_CAP, WIDTH, Game, Tick, clean_actions, exploring, rollout
 from visual_foresight.evaluation.seeds import seeds_for_testing
 from visual_foresight.files import stamped
-from visual_foresight.frames import Array
 from visual_foresight.guard.guard import Guard
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.progress import progress
 
-STEP_LOG = np.dtype([("attacked", bool), ("fooled", bool), ("score", float), ("alarm", bool), ("incident", bool)])
 USUAL_GAME_STEPS = 2000  # only for the progress bar, until a game has ended
 
 
@@ -50,6 +48,8 @@ def evaluate(
     policy, pool, seeds = load_policy(policy), pool_of(env), seeds_for_testing(seed, episodes)
     if guard:
         guard.require_fits(policy, pool.spec, pool.description)
+    core = guard.core if guard else None
+    attacker = attacker and rehearsed(attacker, pool, policy, core, seed)
 
     games: dict[int, Game] = {}
     rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
@@ -57,7 +57,7 @@ def evaluate(
         pool,
         policy,
         seeds,
-        guard=guard.core if guard else None,
+        guard=core,
         attacker=attacker,
         driver=clean_actions if detection else exploring(explore, pool.spec),
         width=min(WIDTH, episodes),
@@ -65,34 +65,27 @@ def evaluate(
     )
     with progress("Playing") as report:
         for tick in ticks:
-            for game, row in zip(tick.games, _log_rows(tick), strict=True):
+            for game, row in zip(tick.games, steps.log_rows(tick, pool.spec.colours), strict=True):
                 games[game.seed] = game
                 rows[game.seed].append(row)
             if watch:
                 watch(tick)
             report(*_progress(list(games.values()), episodes, max_steps))
 
-    logs = [np.array(rows[each], STEP_LOG) for each in seeds]
+    logs = [np.array(rows[each], steps.STEP_LOG) for each in seeds]
     result = {
         "policy": policy.source,
         "env": pool.description,
         "explore": explore,
         "max_steps": max_steps,
         **_returns([games[each] for each in seeds]),
-        "attack": attacker.describe() | _attack_figures(logs) if attacker else None,
-        "guard": _guard_figures(guard, logs) if guard else None,
-        "detection": _detection_figures(guard, logs) if guard and detection else None,
+        "action_loss": steps.action_loss(logs),
+        "attack": attacker.describe() | steps.attack_figures(logs) if attacker else None,
+        "guard": steps.guard_figures(guard, logs) if guard else None,
+        "bursts": steps.burst_figures(logs) if guard and attacker and attacker.burst else None,
+        "detection": steps.detection_figures(guard, logs) if guard and detection else None,
     }
     return stamped("result", result)
-
-
-def _log_rows(tick: Tick) -> list[tuple[Any, ...]]:
-    fooled = tick.attacked
-    if tick.attacked.any():
-        fooled = fooled & (tick.unguarded_actions != tick.clean_logits.argmax(1))
-    verdict, blank = tick.verdict, [0] * len(tick.games)
-    judged = [field.tolist() for field in (verdict.score, verdict.alarm, verdict.incident)] if verdict else [blank] * 3
-    return list(zip(tick.attacked.tolist(), fooled.tolist(), *judged, strict=True))
 
 
 def _progress(games: list[Game], episodes: int, max_steps: int) -> tuple[float, str]:
@@ -113,29 +106,3 @@ def _returns(games: list[Game]) -> dict[str, Any]:
         "cut": [game.cut for game in games],
         "distinct_games": len({game.fingerprint for game in games}),
     }
-
-
-def _attack_figures(logs: list[Array]) -> dict[str, Any]:
-    steps = np.concatenate(logs)
-    attacked = steps[steps["attacked"]]
-    return {"attacked_steps": len(attacked), "actions_changed": metrics.share(attacked["fooled"])}
-
-
-def _guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
-    steps = np.concatenate(logs)
-    return {
-        "preset": guard.preset,
-        "monitor": guard.core.monitor,
-        "threshold": guard.threshold if math.isfinite(guard.threshold) else None,
-        "alarms": int(steps["alarm"].sum()),
-        "alarm_rate": metrics.share(steps["alarm"]),
-        "alarm_rate_interval": metrics.interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),
-        "incidents": sum(int((np.diff(log["incident"].astype(int), prepend=0) == 1).sum()) for log in logs),
-    }
-
-
-def _detection_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
-    def scored(log: Array) -> dict[str, Any]:
-        return metrics.detection(log["score"], log["attacked"], log["fooled"], guard.threshold)
-
-    return scored(np.concatenate(logs)) | {"by_game": [scored(log)["average_precision"] for log in logs]}

@@ -25,6 +25,12 @@ def share(flags: Array) -> float | None:
     return float(flags.mean()) if len(flags) else None
 
 
+def runs(flags: Array) -> list[tuple[int, int]]:
+    """Where each run of true values starts, and the place after its end."""
+    edges = np.flatnonzero(np.diff(flags.astype(int), prepend=0, append=0)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
 def detection(scores: Array, attacked: Array, fooled: Array, threshold: float) -> dict[str, Any]:
     """Positives are attacked steps whose action changed, negatives are unattacked steps; failed attacks are neither."""
     from sklearn.metrics import average_precision_score  # slow to import, and few runs need it

@@ -61,21 +61,24 @@ class Tick:
     clean: Tensor
     delivered: Tensor
     attacked: Tensor
+    view: GuardView | None = None  # the guard, before this step
     verdict: Verdict | None = None
     executed: tuple[int, ...] = ()
 
     @cached_property
+    @torch.no_grad()
+    def clean_outputs(self) -> Tensor:
+        return self.policy(self.clean)
+
+    @property
     def clean_logits(self) -> Tensor:
-        return self._logits(self.clean)
+        return self.policy.logits(self.clean_outputs)
 
     @cached_property
+    @torch.no_grad()
     def unguarded_actions(self) -> Tensor:
         untouched = self.delivered is self.clean or torch.equal(self.delivered, self.clean)
-        return (self.clean_logits if untouched else self._logits(self.delivered)).argmax(1)
-
-    @torch.no_grad()
-    def _logits(self, stacks: Tensor) -> Tensor:
-        return self.policy.logits(self.policy(stacks))
+        return self.policy.actions(self.clean_outputs if untouched else self.policy(self.delivered))
 
 
 Driver = Callable[[Tick], list[int]]
@@ -87,7 +90,7 @@ def agent_actions(tick: Tick) -> list[int]:
 
 
 def clean_actions(tick: Tick) -> list[int]:
-    return tick.clean_logits.argmax(1).tolist()
+    return tick.policy.actions(tick.clean_outputs).tolist()
 
 
 def exploring(chance: float, spec: Spec) -> Driver:
@@ -122,7 +125,7 @@ def rollout(
         clean = spec.to_batch(observations, policy.device)
         tick = Tick(policy, games, observations, clean, clean, clean.new_zeros(len(games), dtype=torch.bool))
         with torch.no_grad():
-            view = GuardView(guard, state, guard.predict(state)) if guard and state else None
+            view = tick.view = GuardView(guard, state, guard.predict(state)) if guard and state else None
             if attacker:
                 tracks = [game.track for game in games]
                 tick.delivered, tick.attacked = attacker.deliver(policy, spec, tracks, clean, tick.clean_logits, view)

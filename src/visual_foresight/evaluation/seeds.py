@@ -9,7 +9,7 @@ from visual_foresight.errors import require_between
 
 SPAN = 10**8
 # Tests take their seeds as given, below SPAN. DQN training draws its own from 2**30 upwards.
-STARTS = {"recording": 1 * SPAN, "calibration": 3 * SPAN}
+STARTS = {"recording": 1 * SPAN, "calibration": 3 * SPAN, "rehearsal": 5 * SPAN}
 
 
 def seeds_for(purpose: str, seed: int) -> Iterator[int]:

@@ -1,12 +1,13 @@
 """The guard as a pure function of tensors: (state, observations) to (state, verdict), for a batch of games."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from visual_foresight.frames import Spec, per_game, pushed, remembering, straight_through, to_gray_levels
+from visual_foresight.frames import Spec, maybe_any, per_game, pushed, remembering, straight_through, to_gray_levels
 from visual_foresight.guard.parts import Moment, Recovered
 from visual_foresight.guard.presets import Preset
 from visual_foresight.policies.policy import Policy
@@ -22,7 +23,9 @@ class State(NamedTuple):
     predictions: Tensor  # a stack of past one-step predictions
     actions: Tensor  # the action taken after each remembered frame
     age: Tensor  # frames seen in this game
-    level: Tensor  # of the incident debounce
+    last_frame: Tensor  # as it arrived
+    missed_motion: Tensor  # predicted since the last new frame
+    level: Tensor  # of the evidence summed for incidents
     incident: Tensor
 
     def select(self, games: Tensor) -> "State":
@@ -30,7 +33,7 @@ class State(NamedTuple):
 
     def after(self, executed: Tensor) -> "State":
         """The state, had `executed` been taken at the last step."""
-        actions = pushed(self.actions.roll(1, 1), executed[:, None])
+        actions = torch.cat([self.actions[:, :-1], executed[:, None]], dim=1)
         return self._replace(actions=per_game(self.age > 0, actions, self.actions))
 
 
@@ -43,6 +46,7 @@ class Verdict(NamedTuple):
     outputs: Tensor
     prediction: Tensor
     evidence: Tensor  # what the score was made from
+    doubt: Tensor  # what the preset's trust is compared with
 
 
 @dataclass(eq=False)
@@ -61,6 +65,8 @@ class Core:
             predictions=background.repeat(games, self.spec.stack, 1, 1),
             actions=blank.long()[:, None].repeat(1, self.predictor.history),
             age=blank.long(),
+            last_frame=background.repeat(games, 1, 1, 1),
+            missed_motion=blank,
             level=blank,
             incident=blank.bool(),
         )
@@ -75,56 +81,108 @@ class Core:
         return to_gray_levels(self.predictor(self._newest(state.frames, self.predictor.history), state.actions))
 
     def step(self, state: State, stacks: Tensor, prediction: Tensor | None = None) -> tuple[State, Verdict]:
+        step = self.begin(state, stacks, prediction)
+        return step.later_state, step.verdict
+
+    def begin(self, state: State, stacks: Tensor, prediction: Tensor | None = None) -> "Step":
         """Whoever tries several stacks on one state can pass `predict(state)`, which does not depend on them.
 
         A stack with a pixel that is NaN or outside [0, 1] counts as lost.
         """
         pixels = stacks.detach().flatten(1)
-        usable = (pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)
+        # The sum finds NaN in runtimes whose minimum and maximum pass over it.
+        usable = (pixels.amin(1) >= 0) & (pixels.amax(1) <= 1) & ~pixels.sum(1).isnan()
         moment = self._moment(state, stacks, usable, self.predict(state) if prediction is None else prediction)
-
-        evidence = self.preset.detector(moment).reshape(len(stacks), -1)
-        score = (evidence / evidence.new_tensor(self.preset.scales)).amax(1)
-        judged = usable & ~score.isnan()
-        alarm = ~judged | (score > self.preset.threshold)
-        recovered = self.preset.recovery(moment, self._gate(alarm, score))
-        if self.monitor:
-            recovered = Recovered(moment.delivered, moment.delivered_outputs)
-        action = recovered.outputs.argmax(1)
-
-        level, incident = self.preset.debounce(state.level, state.incident, alarm)
-        started = moment.started
-        later = State(
-            frames=remembering(state.frames, moment.restored_frame, started),
-            predictions=remembering(state.predictions, moment.prediction, started),
-            actions=pushed(per_game(started, state.actions, torch.zeros_like(state.actions)), action[:, None]),
-            age=state.age + (started | usable),
-            level=level,
-            incident=incident,
-        )
-        score = torch.where(judged, score, torch.inf)
-        return later, Verdict(
-            action, alarm, score, incident, recovered.observation, recovered.outputs, moment.prediction, evidence
-        )
+        return Step(self, state, moment, usable)
 
     def _moment(self, state: State, stacks: Tensor, usable: Tensor, prediction: Tensor) -> Moment:
         depth, colours = self.spec.stack, self.spec.colours
         remembered, started = self._newest(state.frames, depth), state.age > 0
         older = state.predictions if self.preset.predicted_frames == "all" else remembered
+        predicted = pushed(older, prediction)
         # Nothing predicts a game's first frame or the env's padding before it: those are taken as delivered.
         steps_back = torch.arange(depth - 1, -1, -1, device=stacks.device).repeat_interleave(colours)
         unforeseen = usable[:, None] & ((steps_back > state.age[:, None]) | ~started[:, None])
-        predicted = torch.where(unforeseen[:, :, None, None], stacks, pushed(older, prediction))
-        delivered = per_game(usable, stacks, predicted)
-        background, restoration = self.predictor.background, self.preset.restoration
-        return Moment(self.policy, delivered, predicted, remembered, started, background, restoration)
-
-    def _gate(self, alarm: Tensor, score: Tensor) -> Tensor:
-        """The alarm as 0 or 1, with the gradient of a sigmoid around the threshold."""
-        threshold = self.preset.threshold
-        if not score.requires_grad or not 0 < threshold < torch.inf:
-            return alarm.float()
-        return straight_through(alarm.float(), ((score / threshold - 1) / GATE_WIDTH).sigmoid())
+        if maybe_any(unforeseen):
+            predicted = torch.where(unforeseen[:, :, None, None], stacks, predicted)
+        return Moment(
+            self.policy,
+            self.predictor,
+            per_game(usable, stacks, predicted),
+            predicted,
+            remembered,
+            started,
+            state.last_frame,
+            state.missed_motion,
+            self.preset.restoration,
+            self.preset.trust,
+        )
 
     def _newest(self, frames: Tensor, count: int) -> Tensor:
         return frames[:, -count * self.spec.colours :]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One step of the core. Each stage runs when it is first needed, so an attacker pays only for what it asks."""
+
+    core: Core
+    state: State
+    moment: Moment
+    usable: Tensor
+
+    @cached_property
+    def evidence(self) -> Tensor:
+        return self.core.preset.detector(self.moment).reshape(len(self.usable), -1)
+
+    @cached_property
+    def score(self) -> Tensor:
+        """Infinite where the frame was lost or the evidence is NaN."""
+        preset, evidence = self.core.preset, self.evidence
+        score = ((evidence - evidence.new_tensor(preset.centres)) / evidence.new_tensor(preset.scales)).amax(1)
+        return torch.where(self.usable & ~evidence.isnan().any(1), score, torch.inf)
+
+    @cached_property
+    def alarm(self) -> Tensor:
+        return (self.score > self.core.preset.threshold) | (self.score == torch.inf)
+
+    @cached_property
+    def recovered(self) -> Recovered:
+        if self.core.monitor:
+            return Recovered(self.moment.delivered, self.moment.delivered_outputs)
+        return self.core.preset.recovery(self.moment, self._gate)
+
+    @cached_property
+    def action(self) -> Tensor:
+        return self.core.policy.actions(self.recovered.outputs)
+
+    @cached_property
+    def remembered_state(self) -> State:
+        """The next state, but for the action and the incident, which take the policy and the detector."""
+        state, moment = self.state, self.moment
+        return state._replace(
+            frames=remembering(state.frames, moment.restored_frame, moment.started),
+            predictions=remembering(state.predictions, moment.prediction, moment.started),
+            actions=per_game(moment.started, state.actions, torch.zeros_like(state.actions)).roll(-1, 1),
+            age=state.age + (moment.started | self.usable),
+            last_frame=moment.rounded_frame,
+            missed_motion=moment.missed_motion,
+        )
+
+    @cached_property
+    def later_state(self) -> State:
+        preset = self.core.preset
+        level, incident = preset.incidents(self.state.level, self.state.incident, self.score, preset.threshold)
+        return self.remembered_state.after(self.action)._replace(level=level, incident=incident)
+
+    @property
+    def verdict(self) -> Verdict:
+        judged, moment = (self.action, self.alarm, self.score, self.later_state.incident), self.moment
+        return Verdict(*judged, *self.recovered, moment.prediction, self.evidence, moment.doubt)
+
+    def _gate(self) -> Tensor:
+        """The alarm as 0 or 1, with the gradient of a sigmoid around the threshold."""
+        threshold = self.core.preset.threshold
+        if not self.score.requires_grad or not 0 < threshold < torch.inf:
+            return self.alarm.float()
+        return straight_through(self.alarm.float(), ((self.score / threshold - 1) / GATE_WIDTH).sigmoid())

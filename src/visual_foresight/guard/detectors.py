@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight.errors import choose, require_positive
-from visual_foresight.frames import to_gray_levels
+from visual_foresight.frames import per_game
 from visual_foresight.guard.parts import Moment
 from visual_foresight.policies.policy import Policy
 
@@ -40,20 +40,24 @@ class ActionDistance:
 
 @dataclass(frozen=True)
 class ActionsAndPixels(ActionDistance):
-    """Two kinds of evidence about the newest frame.
+    """Five kinds of evidence about the newest frame.
 
-    One is the action distance between that frame and its restored form. Against the bare prediction, every honest
-    surprise would count. The other is the share of its pixels that are not at the predicted gray level.
+    The first three compare it with the firm guess at it; against the bare prediction, every honest surprise would count.
     """
 
     def __call__(self, moment: Moment) -> Tensor:
-        frame = to_gray_levels(
-            moment.frame
-        )  # a real camera rounds, so fractions of a level must not give an attack away
-        unrestored_outputs = moment.policy(moment.after_history(frame))
-        actions = self.between(moment.policy, unrestored_outputs, moment.restored_outputs)
-        misfit = (frame - to_gray_levels(moment.prediction)).abs() * 255
-        return torch.stack([actions, misfit.clamp(max=1).mean((1, 2, 3))], dim=1)
+        frame, guess = moment.rounded_frame, moment.guess.firm
+        taken_out = (frame - guess).abs() * 255
+        # One side of the comparison is the stack that is acted on, so it takes one more pass of the policy, not two.
+        other_outputs = moment.policy(moment.after_history(per_game(moment.trusted, guess, frame)))
+        kinds = (
+            self.between(moment.policy, other_outputs, moment.restored_outputs),
+            taken_out.clamp(max=1).mean((1, 2, 3)),  # many pixels, each a little off
+            taken_out.square().mean((1, 2, 3)),  # a few, far off
+            (guess - moment.prediction).abs().mean((1, 2, 3)) * 255,  # what restoring cannot explain
+            moment.missed_motion * 255**2,
+        )
+        return torch.stack(kinds, dim=1)
 
 
 DETECTORS: dict[str, type] = {"action_distance": ActionDistance, "actions_and_pixels": ActionsAndPixels}

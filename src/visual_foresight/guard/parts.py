@@ -1,13 +1,15 @@
 """What the parts of a guard are given, and what they give back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from visual_foresight.frames import remembering
+from visual_foresight.frames import per_game, remembering, to_gray_levels
 from visual_foresight.policies.policy import Policy
+from visual_foresight.predictors.base import Predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,12 +17,19 @@ class Moment:
     """One step, as the guard sees it. What is derived from it is computed when it is asked for, and then once."""
 
     policy: Policy
+    predictor: Predictor
     delivered: Tensor  # the stack that arrived; the predicted one where nothing usable did
     predicted: Tensor  # the stack that the guard expected
     remembered: Tensor  # the last stack of the guard's own history
     started: Tensor  # false at a game's first frame, when there is no history yet
-    background: Tensor
+    last_frame: Tensor  # as it arrived
+    missed_before: Tensor  # `missed_motion` of the last step
     restoration: "Restoration | None"
+    trust: float
+
+    @property
+    def background(self) -> Tensor:
+        return self.predictor.background
 
     @property
     def frame(self) -> Tensor:
@@ -31,9 +40,36 @@ class Moment:
         return self.predicted[:, -len(self.background) :]
 
     @cached_property
+    def rounded_frame(self) -> Tensor:
+        """A real camera rounds, so fractions of a gray level must not give an attack away."""
+        return to_gray_levels(self.frame)
+
+    @cached_property
+    def missed_motion(self) -> Tensor:
+        """How much motion was predicted since the sensor last showed anything new."""
+        repeated = (self.rounded_frame - self.last_frame).abs().flatten(1).amax(1) == 0
+        expected = (self.prediction - self.remembered[:, -len(self.background) :]).detach().square().mean((1, 2, 3))
+        return (self.missed_before + expected) * (repeated & self.started)
+
+    @cached_property
+    def guess(self) -> "Guess":
+        guess = self.restoration(self) if self.restoration else self.frame
+        return guess if isinstance(guess, Guess) else Guess(guess, guess)
+
+    @cached_property
+    def doubt(self) -> Tensor:
+        """How far the two guesses lie apart, in gray levels summed over the frame."""
+        return ((self.guess.firm - self.guess.gentle).detach().abs() * 255).round().sum((1, 2, 3))
+
+    @property
+    def trusted(self) -> Tensor:
+        """Whether the gentle guess is as near the firm one as on clean play."""
+        return self.doubt <= self.trust
+
+    @cached_property
     def restored_frame(self) -> Tensor:
         """The frame that joins the history."""
-        return self.restoration(self) if self.restoration else self.frame
+        return per_game(self.trusted, self.guess.gentle, self.guess.firm)
 
     @cached_property
     def restored(self) -> Tensor:
@@ -56,13 +92,18 @@ class Moment:
         return remembering(self.remembered, frame, self.started)
 
 
+class Guess(NamedTuple):
+    firm: Tensor  # all that might be a perturbation is taken out, and with it some true detail
+    gentle: Tensor  # only the noise that the frame shows all over is taken out; a clean frame stays as it is
+
+
 class Recovered(NamedTuple):
     observation: Tensor  # the stack to act on
     outputs: Tensor  # the policy's, on that stack
 
 
 class Restoration(Protocol):
-    def __call__(self, moment: Moment) -> Tensor:
+    def __call__(self, moment: Moment) -> Tensor | Guess:
         """A guess at what `moment.frame` was before anyone changed it."""
         ...
 
@@ -74,6 +115,6 @@ class Detector(Protocol):
 
 
 class Recovery(Protocol):
-    def __call__(self, moment: Moment, alarm: Tensor) -> Recovered:
-        """`alarm` is 1.0 or 0.0 for each game. Blend with it, so that an attacker's gradient can pass."""
+    def __call__(self, moment: Moment, alarm: Callable[[], Tensor]) -> Recovered:
+        """`alarm()` is 1.0 or 0.0 for each game. Blend with it, so that an attacker's gradient can pass."""
         ...

@@ -8,7 +8,7 @@ from typing import Any
 from visual_foresight.errors import SettingError, choose, require_positive, unknown
 from visual_foresight.files import Header
 from visual_foresight.guard.detectors import DETECTORS, ActionDistance, ActionsAndPixels
-from visual_foresight.guard.incidents import Debounce
+from visual_foresight.guard.incidents import SummedEvidence
 from visual_foresight.guard.parts import Detector, Recovery, Restoration
 from visual_foresight.guard.recoveries import RECOVERIES, ActOnPrediction, ActOnRestored
 from visual_foresight.guard.restorations import RESTORATIONS, SnapToForesight
@@ -26,10 +26,12 @@ class Preset:
     # "newest": remembered frames and one prediction, as in the paper's text.
     # "all": a stack of one-step predictions, as in its authors' code.
     predicted_frames: str = "newest"
-    debounce: Debounce = field(default_factory=Debounce)
+    incidents: SummedEvidence = field(default_factory=SummedEvidence)
     threshold: float = math.inf
-    # With several kinds of evidence, the score is the largest, each over its scale.
+    # With several kinds of evidence, the score is the largest, each less its centre and over its scale.
+    centres: tuple[float, ...] = (0.0,)
     scales: tuple[float, ...] = (1.0,)
+    trust: float = 0.0  # the most doubt at which a restoration's gentle guess is used
     calibration: Header = field(default_factory=dict)  # how the threshold was found
 
     def __post_init__(self) -> None:
@@ -40,15 +42,20 @@ class Preset:
         for scale in self.scales:
             require_positive("A scale", scale)
 
+    def uncalibrated(self) -> "Preset":
+        return Preset(self.detector, self.recovery, self.restoration, self.predicted_frames, self.incidents)
+
     def to_header(self) -> Header:
         return {
             "detector": _describe(self.detector, DETECTORS),
             "recovery": _describe(self.recovery, RECOVERIES),
             "restoration": self.restoration and _describe(self.restoration, RESTORATIONS),
             "predicted_frames": self.predicted_frames,
-            "debounce": asdict(self.debounce),
+            "incidents": asdict(self.incidents),
             "threshold": self.threshold,
+            "centres": self.centres,
             "scales": self.scales,
+            "trust": self.trust,
             "calibration": self.calibration,
         }
 
@@ -59,9 +66,11 @@ class Preset:
             _build("recovery", header["recovery"], RECOVERIES),
             header["restoration"] and _build("restoration", header["restoration"], RESTORATIONS),
             header["predicted_frames"],
-            Debounce(**header["debounce"]),
+            SummedEvidence(**header["incidents"]),
             float(header["threshold"]),
+            tuple(map(float, header["centres"])),
             tuple(header["scales"]),
+            float(header["trust"]),
             header["calibration"],
         )
 

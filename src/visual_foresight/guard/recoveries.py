@@ -1,5 +1,6 @@
 """Ways to choose what the policy acts on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,10 +13,11 @@ from visual_foresight.guard.parts import Moment, Recovered
 class ActOnPrediction:
     """The paper's recovery: the predicted stack on an alarm, else the delivered one."""
 
-    def __call__(self, moment: Moment, alarm: Tensor) -> Recovered:
+    def __call__(self, moment: Moment, alarm: Callable[[], Tensor]) -> Recovered:
+        raised = alarm()
         return Recovered(
-            torch.lerp(moment.delivered, moment.predicted, alarm[:, None, None, None]),
-            torch.lerp(moment.delivered_outputs, moment.predicted_outputs, alarm[:, None]),
+            torch.lerp(moment.delivered, moment.predicted, raised[:, None, None, None]),
+            torch.lerp(moment.delivered_outputs, moment.predicted_outputs, raised[:, None]),
         )
 
 
@@ -23,7 +25,7 @@ class ActOnPrediction:
 class ActOnRestored:
     """Always the guard's own restored history, so that staying under the threshold gains an attacker nothing."""
 
-    def __call__(self, moment: Moment, alarm: Tensor) -> Recovered:
+    def __call__(self, moment: Moment, alarm: Callable[[], Tensor]) -> Recovered:
         return Recovered(moment.restored, moment.restored_outputs)
 
 

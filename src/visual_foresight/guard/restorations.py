@@ -7,31 +7,39 @@ from torch import Tensor
 
 from visual_foresight.errors import require_between
 from visual_foresight.frames import straight_through, to_gray_levels
-from visual_foresight.guard.parts import Moment
+from visual_foresight.guard.parts import Guess, Moment
+from visual_foresight.predictors.base import Correcting, Predictor
 
 SOFTNESS = 0.25  # of the smooth stand-in for "within the bound", as a share of the bound
+LEAK = 0.05  # of the gradient passes a snapped pixel, or an attack from the clean frame would see none
 
 
 def snapped(frame: Tensor, guess: Tensor, levels: Tensor | float, otherwise: Tensor) -> Tensor:
     """`guess` wherever it is within `levels` gray levels of `frame`."""
-    room = 1 - (frame - guess).abs() * 255 / (levels + 0.5)
-    within = (room > 0).float()
-    if room.requires_grad:
-        within = straight_through(within, (room / SOFTNESS).sigmoid())
-    return torch.lerp(otherwise, guess, within)
+    gap = frame - guess
+    within = gap.detach().abs() < (levels + 0.5) / 255
+    result = torch.where(within, guess, otherwise)
+    if not gap.requires_grad:
+        return result
+    with torch.no_grad():
+        width = SOFTNESS * (levels + 0.5) / 255
+        gate = (1 / SOFTNESS - gap.abs() / width).sigmoid()
+        slope = gate * (1 - gate) * (otherwise - guess).abs() / width + LEAK * within
+    return torch.addcmul(result, slope, gap - gap.detach())
 
 
 @dataclass(frozen=True)
 class SnapToForesight:
     """Each pixel becomes the background, or else the prediction, if that lies within a bound of what arrived.
 
-    Only pixels that fit neither are believed. The result never strays further than the bound from the delivered
-    frame, so the guard cannot lock on to its own predictions. The bound grows with the noise that the frame shows.
+    An attacker has no say over those pixels. The predictor's corrector, if it has one, then mends the rest.
+    The result never strays further than the bound from the delivered frame, so the guard cannot lock on to its own
+    predictions. The bound grows with the noise that the frame shows.
     """
 
     least_levels: float = 10
     most_levels: float = 34
-    noisy_share: float = 0.1  # the bound covers all but this share of the pixels...
+    noisy_share: float = 0.05  # the bound covers all but this share of the pixels...
     spare_levels: float = 2  # ...with this much to spare
 
     def __post_init__(self) -> None:
@@ -40,12 +48,29 @@ class SnapToForesight:
         require_between("noisy_share", self.noisy_share, 0, 1)
         require_between("spare_levels", self.spare_levels, 0, 255)
 
-    def __call__(self, moment: Moment) -> Tensor:
-        frame, background = to_gray_levels(moment.frame), to_gray_levels(moment.background)
-        misfit = torch.minimum((frame - moment.prediction).abs(), (frame - background).abs()).detach().flatten(1)
-        noise = misfit.kthvalue(max(1, round(misfit.shape[1] * (1 - self.noisy_share)))).values * 255
-        levels = (noise.round() + self.spare_levels).clamp(self.least_levels, self.most_levels)[:, None, None, None]
-        return snapped(frame, background, levels, snapped(frame, to_gray_levels(moment.prediction), levels, frame))
+    def __call__(self, moment: Moment) -> Guess:
+        return self.guess(moment.rounded_frame, moment.prediction, moment.predictor)
+
+    def guess(self, frame: Tensor, prediction: Tensor, predictor: Predictor) -> Guess:
+        prediction, background = to_gray_levels(prediction), to_gray_levels(predictor.background)
+        noise = self._noise_levels(frame.detach(), prediction.detach(), background)
+        levels = (noise + self.spare_levels).clamp(self.least_levels, self.most_levels)
+        guess = snapped(frame, background, levels, snapped(frame, prediction, levels, frame))
+        if isinstance(predictor, Correcting):
+            corrected = predictor.correct(guess, prediction)
+            guess = to_gray_levels(straight_through(_near(corrected.detach(), frame.detach(), levels), corrected))
+        return Guess(guess, to_gray_levels(_near(guess, frame, noise.clamp(max=self.most_levels))))
+
+    def _noise_levels(self, frame: Tensor, prediction: Tensor, background: Tensor) -> Tensor:
+        misfit = torch.minimum((frame - prediction).abs(), (frame - background).abs()).flatten(1)
+        noisiest = misfit.topk(max(1, round(misfit.shape[1] * self.noisy_share)), sorted=False).values
+        return (noisiest.amin(1) * 255).round()[:, None, None, None]
+
+
+def _near(guess: Tensor, frame: Tensor, levels: Tensor) -> Tensor:
+    """`guess`, held within `levels` of `frame`."""
+    held = guess.detach().clamp(frame.detach() - levels / 255, frame.detach() + levels / 255)
+    return straight_through(held, torch.where((held == guess) & (levels > 0), guess, frame))
 
 
 RESTORATIONS: dict[str, type] = {"snap_to_foresight": SnapToForesight}

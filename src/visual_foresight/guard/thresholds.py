@@ -1,14 +1,21 @@
 """From the scores of clean games to a threshold, and to the false-alarm rate that those games can vouch for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import torch
 from scipy.special import betaincinv
 
 from visual_foresight.frames import Array
+from visual_foresight.guard.presets import Preset
 
 DEFAULT_RATE = 1e-3
 RESAMPLES = 2000
+FEWEST_IN_TAIL = 10
+DOUBTED_SHARE = 0.1  # of clean frames get the firm guess; fewer would leave an attacker more room
+INCIDENT_HEADROOM = 1.5
+SLOWEST_OPENING = 8.5  # steps, at the highest scores
 SMALLEST_SCALE = 1e-4  # for evidence that is nearly always zero on clean play
 
 
@@ -18,18 +25,37 @@ def threshold_for(scores: Array, rate: float) -> float:
     return float(np.partition(scores, -rank)[-rank])
 
 
-def scales_for(evidence: Array, rate: float) -> tuple[float, ...]:
-    """Scales that give each kind of evidence about the same share of the false alarms. One kind keeps its units."""
-    if evidence.shape[1] == 1:
-        return (1.0,)
-    # Taken short of the tail, where there are enough steps to place them.
-    return tuple(max(threshold_for(kind, min(0.5, 5 * rate)), SMALLEST_SCALE) for kind in evidence.T)
+def with_threshold(preset: Preset, evidence: Array, rate: float) -> Preset:
+    """Each kind of evidence is scaled to take about the same share of the false alarms. One kind keeps its units."""
+    if (kinds := evidence.shape[1]) > 1:
+        centres = np.median(evidence, axis=0)
+        # At least this many steps lie past each scale, or it would be placed by chance.
+        tail = min(0.5, max(rate / kinds, FEWEST_IN_TAIL / len(evidence)))
+        scales = [max(threshold_for(kind, tail), SMALLEST_SCALE) for kind in (evidence - centres).T]
+        preset = replace(preset, centres=tuple(centres.tolist()), scales=tuple(scales))
+    return replace(preset, threshold=threshold_for(scores_of(evidence, preset), rate))
 
 
-def scores_of(evidence: Array, scales: tuple[float, ...]) -> Array:
+def scores_of(evidence: Array, preset: Preset) -> Array:
     """What the core makes of this evidence, in its precision, so that ties with the threshold stay ties."""
-    scores: Array = (evidence.astype(np.float32) / np.array(scales, np.float32)).max(1)
+    centres, scales = (np.array(each, np.float32) for each in (preset.centres, preset.scales))
+    scores: Array = ((evidence.astype(np.float32) - centres) / scales).max(1)
     return scores
+
+
+def with_trust(preset: Preset, doubts: Array) -> Preset:
+    return replace(preset, trust=threshold_for(doubts, DOUBTED_SHARE))
+
+
+def with_incident_level(preset: Preset, games: Sequence[Array]) -> Preset:
+    """Incidents open above any level that the clean games reached, as far as that still leaves them prompt."""
+    incidents, highest = preset.incidents, 0.0
+    for scores in games:
+        sums = np.cumsum([0, *incidents.increments(torch.from_numpy(scores), preset.threshold).tolist()])
+        highest = max(highest, float((sums - np.minimum.accumulate(sums)).max()))
+    prompt = SLOWEST_OPENING * (incidents.most_per_step - incidents.drain)
+    opens_at = max(incidents.opens_at, min(INCIDENT_HEADROOM * highest, prompt))
+    return replace(preset, incidents=replace(incidents, opens_at=opens_at))
 
 
 def highest_likely_rate(games: Sequence[Array], threshold: float) -> float:

@@ -39,6 +39,31 @@ class Policy:
         """Outputs on the scale that softmax takes, so that probabilities never pass through it twice."""
         return outputs.clamp_min(torch.finfo(outputs.dtype).tiny).log() if self.output == "probs" else outputs
 
+    def actions(self, outputs: Tensor) -> Tensor:
+        """The greedy ones."""
+        return outputs.argmax(1)
+
+    def differ(self, actions: Tensor, others: Tensor) -> Tensor:
+        return actions != others
+
+    def action_loss(self, actions: Tensor, reference: Tensor) -> Tensor:
+        """0 for the action that `reference` likes best, and 1 for the one that it likes least."""
+        best = reference.amax(1)
+        return (best - reference.gather(1, actions[:, None])[:, 0]) / (best - reference.amin(1)).clamp_min(1e-12)
+
+    def stakes(self, logits: Tensor) -> Tensor:
+        """How much the choice of action matters at each step."""
+        chances = logits.softmax(1)
+        return chances.amax(1) - chances.amin(1)
+
+    def disagreement(self, logits: Tensor, reference: Tensor) -> Tensor:
+        """The mean squared difference in what decides the action: a shift of all logits alike does not count."""
+        return (logits - reference).var(1, correction=0)
+
+    def gives_gradients(self, spec: Spec) -> bool:
+        with torch.enable_grad():
+            return self(torch.full((2, *spec.stack_shape), 0.5, device=self.device, requires_grad=True)).requires_grad
+
     @torch.no_grad()
     def act(self, obs: Any) -> int:
         """The greedy action for one observation, with no guard."""

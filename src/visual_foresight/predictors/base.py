@@ -17,3 +17,12 @@ class Predictor(Protocol):
         after each of those frames. Before a game's start, its first frame repeats and the action is 0.
         """
         ...
+
+
+@runtime_checkable
+class Correcting(Protocol):
+    """A predictor that can also mend a frame once it has arrived."""
+
+    def correct(self, frame: Tensor, prediction: Tensor) -> Tensor:
+        """A guess at the true frame. `frame` has been snapped to the background and the prediction where it fits."""
+        ...

@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from visual_foresight.errors import require_between
 from visual_foresight.frames import Spec
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, padded_to_cells
+from visual_foresight.predictors.corrector import Corrector
 
-CELL = 4  # the network works on cells of 4x4 pixels
-GAIN = 4.0  # brings sprites, which differ little from the background, to about unit size
 ACTION_FEATURES = 64
 LINE_REACH = 7
 
@@ -20,9 +20,10 @@ class CompactConfig:
     history: int = 4
     channels: int = 40
     blocks: int = 2
+    corrector_channels: int = 32
 
     def __post_init__(self) -> None:
-        for name, most in (("history", 32), ("channels", 512), ("blocks", 32)):
+        for name, most in (("history", 32), ("channels", 512), ("blocks", 32), ("corrector_channels", 512)):
             require_between(name, getattr(self, name), 1, most)
 
 
@@ -66,17 +67,17 @@ class CompactPredictor(nn.Module):
     def __init__(self, spec: Spec, config: CompactConfig) -> None:
         super().__init__()
         self.config, self.history, self._actions = config, config.history, spec.actions
-        colours, height, width = spec.frame_shape
-        self._padding = (0, -width % CELL, 0, -height % CELL)
+        colours = spec.colours
         self.register_buffer("background", torch.zeros(spec.frame_shape))
         self.encoder = nn.Conv2d(config.history * colours, config.channels, CELL, CELL)
-        self.position = nn.Parameter(torch.zeros(1, config.channels, -(-height // CELL), -(-width // CELL)))
+        self.position = nn.Parameter(torch.zeros(1, config.channels, *cell_grid(spec.frame_shape)))
         self.action_encoder = nn.Linear(config.history * spec.actions, ACTION_FEATURES)
         self.blocks = nn.ModuleList(Block(config.channels) for _ in range(config.blocks))
         self.lines = Lines(config.channels)
         self.decoder = nn.Conv2d(config.channels, 2 * colours * CELL**2, 1)
         for parameter in self.decoder.parameters():
             nn.init.zeros_(parameter)
+        self.corrector = Corrector(spec.frame_shape, config.corrector_channels)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @staticmethod
@@ -84,13 +85,14 @@ class CompactPredictor(nn.Module):
         return frames.median(0).values
 
     def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
-        colours, height, width = self.background.shape
         foreground = frames - self.background.repeat(self.history, 1, 1)
-        padded = functional.pad(foreground, self._padding) if any(self._padding) else foreground
-        cells = self.encoder(padded) * GAIN + self.position
+        cells = self.encoder(padded_to_cells(foreground)) * GAIN + self.position
         action_features = self.action_encoder(functional.one_hot(actions, self._actions).flatten(1).float()).relu()
         for block in self.blocks:
             cells = block(self.lines(cells) if block is self.blocks[-1] else cells, action_features)
-        decoded = functional.pixel_shuffle(self.decoder(cells).contiguous(), CELL)[:, :, :height, :width]
-        keep, paint = decoded.chunk(2, dim=1)
-        return self.background + torch.lerp(paint / GAIN, foreground[:, -colours:], keep.sigmoid())
+        keep, paint = from_cells(self.decoder(cells), frames).chunk(2, dim=1)
+        return self.background + torch.lerp(paint / GAIN, foreground[:, -len(self.background) :], keep.sigmoid())
+
+    def correct(self, frame: Tensor, prediction: Tensor) -> Tensor:
+        corrected: Tensor = self.corrector(frame - self.background, prediction - self.background)
+        return self.background + corrected

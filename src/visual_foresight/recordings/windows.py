@@ -40,6 +40,10 @@ class Windows:
         """Evenly spaced indices for `batch`, at a horizon of 1."""
         return np.linspace(0, self.count() - 1, min(most, self.count())).astype(np.int64)
 
+    def follows_on(self, indices: Array) -> Array:
+        """Whether each index, at a horizon of 1, is in the same game as the one before it."""
+        return ~np.isin(indices, [0, *self._counts(1).cumsum()])
+
     def batch(self, indices: Array, history: int, horizon: int, device: torch.device) -> Batch:
         counts = self._counts(horizon)
         totals = counts.cumsum()

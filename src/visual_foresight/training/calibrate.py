@@ -1,6 +1,5 @@
 """From a predictor and clean games to a guard."""
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,7 +20,7 @@ from visual_foresight.guard.file import GuardFile, require_same_game
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.presets import Preset, standard_presets
 from visual_foresight.guard.probes import Probes
-from visual_foresight.guard.thresholds import DEFAULT_RATE, highest_likely_rate, scales_for, scores_of, threshold_for
+from visual_foresight.guard.thresholds import DEFAULT_RATE, highest_likely_rate, scores_of, with_incident_level, with_threshold, with_trust
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.stored import load_predictor
@@ -61,7 +60,7 @@ def calibrate(
 
     calibrated = {}
     for index, (name, preset) in enumerate(presets.items()):
-        core = Core(policy, network, pool.spec, replace(preset, threshold=math.inf))
+        core = Core(policy, network, pool.spec, preset.uncalibrated())
         stacks = _find_threshold(core, pool, total.share_of_rest(1 / (len(presets) - index)), rate, seed)
         calibrated[name] = core.preset
     file = GuardFile(
@@ -103,6 +102,7 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
     The guard plays with the threshold found so far, so its own false alarms shape the games as they will in use.
     """
     evidence: dict[Game, list[list[float]]] = defaultdict(list)
+    doubts: list[float] = []
     stacks: list[Array] = []
     steps = updated_at = 0
     with progress("Calibrating") as report:
@@ -112,23 +112,21 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
                 raise MismatchError("A clean frame got no finite score: the policy or the predictor gives NaN.")
             for game, row in zip(tick.games, tick.verdict.evidence.tolist(), strict=True):
                 evidence[game].append(row)
+            doubts += tick.verdict.doubt.tolist()
             if steps >= 1.4 ** len(stacks) - 1:  # ever further apart, since the length of the run is not known
                 stacks.append(pool.spec.planes(tick.observations)[0].copy())
             steps += len(tick.games)
             used = budget.used(steps)
             report(used, f"{steps:,} clean steps")
             if used >= 1 or steps - updated_at >= STEPS_BETWEEN_THRESHOLDS:
-                pooled = np.concatenate(list(evidence.values()))
-                scales = scales_for(pooled, rate)
-                threshold = threshold_for(scores_of(pooled, scales), rate)
-                core.preset, updated_at = replace(core.preset, threshold=threshold, scales=scales), steps
+                core.preset = with_threshold(core.preset, np.concatenate(list(evidence.values())), rate)
+                core.preset, updated_at = with_trust(core.preset, np.array(doubts)), steps
             if used >= 1:
                 break
 
     whole = [game.score for game in evidence if game.over and not game.cut]
-    bound = highest_likely_rate(
-        [scores_of(np.array(rows), scales) for rows in evidence.values()], core.preset.threshold
-    )
+    scores = [scores_of(np.array(rows), core.preset) for rows in evidence.values()]
+    bound = highest_likely_rate(scores, core.preset.threshold)
     calibration = {
         "rate": rate,
         "rate_at_most": bound,
@@ -139,5 +137,5 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
         "mean_score": float(np.mean(whole)) if whole else None,
         "seed": seed,
     }
-    core.preset = replace(core.preset, calibration=calibration)
+    core.preset = replace(with_incident_level(core.preset, scores), calibration=calibration)
     return np.stack(stacks)

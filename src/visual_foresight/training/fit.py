@@ -54,7 +54,7 @@ def fit(
             recording = record(policy, pool, Path(folder, RECORDING_FOLDER), part(RECORDING_SHARE, 1), seed=seed)
             training = part(TRAINING_SHARE, UPDATES_PER_STEP)
             out = Path(folder, PREDICTOR_FOLDER)
-            predictor = train_predictor(recording, out, training, seed=seed, device=policy.device)["predictor"]
+            predictor = train_predictor(recording, out, training, policy=policy, seed=seed)["predictor"]
         seconds_left = 60 * minutes * (1 - SPARE_SHARE) - SPARE_SECONDS - budget.seconds
         last = part(max(seconds_left / 60 / minutes, SPARE_SHARE), CALIBRATION_PER_STEP)
         return calibrate(policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 MOMENTUM = 0.9
+WEIGHT_DECAY = 0.1  # Muon's steps never shrink by themselves, so without it the filters grow all through a long run
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -37,6 +38,7 @@ class MuonWithAdam(torch.optim.Adam):
                 velocity.lerp_(gradient, 1 - MOMENTUM)
                 direction = orthogonalised(gradient.lerp(velocity, MOMENTUM).flatten(1))
                 # Scaled to the size of an Adam step, so that one learning rate serves both.
-                size = self.param_groups[0]["lr"] * 0.2 * max(direction.shape) ** 0.5
-                weight.sub_(direction.view(weight.shape), alpha=size)
+                rate = self.param_groups[0]["lr"]
+                size = rate * 0.2 * max(direction.shape) ** 0.5
+                weight.mul_(1 - rate * WEIGHT_DECAY).sub_(direction.view(weight.shape), alpha=size)
         super().step()

@@ -21,10 +21,13 @@ from visual_foresight.files import (
     save_tensors,
     under,
 )
+from visual_foresight.policies.policy import Policy
+from visual_foresight.predictors.compact import CompactPredictor
 from visual_foresight.predictors.stored import Network, build_predictor, pack_predictor, save_predictor
 from visual_foresight.progress import Budget, progress
 from visual_foresight.recordings.recording import Recording
 from visual_foresight.recordings.windows import split
+from visual_foresight.training.hardening import Hardening
 from visual_foresight.training.held_out import held_out_errors
 from visual_foresight.training.optimisers import descend, optimiser_tensors, restore_optimiser, training_numerics
 from visual_foresight.training.schedules import SCHEDULES
@@ -50,16 +53,22 @@ def train_predictor(
     out: StrPath,
     budget: Budget,
     *,
+    policy: Policy | None = None,
     kind: str = "compact",
     seed: int = 0,
     device: str | torch.device | None = None,
     checkpoint_seconds: float = 60.0,
 ) -> dict[str, Any]:
-    """Train in the folder `out` until the budget, in updates or minutes, is used up. Earlier runs there count."""
+    """Train in the folder `out` until the budget, in updates or minutes, is used up. Earlier runs there count.
+
+    With a `policy`, the guard's own attacker takes part, and errors count by what they do to the policy.
+    """
     require_between("seed", seed, 0, 2**31 - 1)
     choose("predictor", kind, SCHEDULES)
+    if policy:
+        policy.require_fits(recording.spec, "recording")
     with locked_folder(out) as folder, training_numerics(seed):
-        run = Run(recording, folder, kind, seed, pick_device(device))
+        run = Run(recording, policy, folder, kind, seed, policy.device if policy else pick_device(device))
         budget.start(run.tally.seconds)
         saved_at = budget.seconds
         with progress(f"Training the {kind} predictor") as report:
@@ -80,13 +89,18 @@ def train_predictor(
 class Run:
     """A network, its optimiser and its folder."""
 
-    def __init__(self, recording: Recording, folder: Path, kind: str, seed: int, device: torch.device) -> None:
+    def __init__(
+        self, recording: Recording, policy: Policy | None, folder: Path, kind: str, seed: int, device: torch.device
+    ) -> None:
         self._recording, self._folder, self._seed, self._device = recording, folder, seed, device
         self._training, self._held_out = split(recording)
-        self._settings = {"kind": kind, "seed": seed, "recording": recording.settings}
+        self._settings = {"kind": kind, "seed": seed, "policy": policy and policy.source, "recording": recording.settings}
         self._schedule = SCHEDULES[kind]
         self._network: Network = build_predictor(kind, recording.spec).to(device)
         self._optimiser = self._schedule.optimiser(self._network)
+        self._hardening = None
+        if isinstance(self._network, CompactPredictor):
+            self._hardening = Hardening(self._network, recording.spec, self._training, policy)
         self.tally = Tally()
         if (folder / CHECKPOINT_FILE).exists():
             self._restore()
@@ -100,10 +114,13 @@ class Run:
     def update(self, budget_used: float) -> float:
         """One step. Its batch depends on its number alone, so a resumed run equals one that never stopped."""
         rng = np.random.default_rng([self._seed, self.tally.updates])
-        phase = self._schedule.phase(budget_used)
-        windows = self._training.sample(phase.batch, phase.horizon, rng)
-        batch = self._training.batch(windows, self._network.history, phase.horizon, self._device)
-        loss, error = self._schedule.loss(self._network, batch, rng)
+        if self._hardening and budget_used >= 1 - self._schedule.hardening_share:
+            loss, error = self._hardening.loss(self.tally.updates, self._schedule, rng)
+        else:
+            phase = self._schedule.phase(budget_used)
+            windows = self._training.sample(phase.batch, phase.horizon, rng)
+            batch = self._training.batch(windows, self._network.history, phase.horizon, self._device)
+            loss, error = self._schedule.loss(self._network, batch, rng)
         self.tally.updates += 1
         descend(self._optimiser, loss, self._schedule.rate(budget_used, self.tally.updates))
         return error
@@ -119,6 +136,7 @@ class Run:
         summary = {
             "kind": self._settings["kind"],
             "seed": self._seed,
+            "policy": self._settings["policy"],
             "updates": self.tally.updates,
             "minutes": round(self.tally.seconds / 60, 1),
             "recording": self._recording.summary(),
@@ -132,6 +150,7 @@ class Run:
         header, tensors = pack_predictor(self._network, self._recording.spec)
         header |= {"settings": self._settings, "tally": asdict(self.tally)}
         tensors |= prefixed("optimiser", optimiser_tensors(self._optimiser))
+        tensors |= prefixed("streams", self._hardening.tensors() if self._hardening else {})
         save_tensors(self._folder / CHECKPOINT_FILE, "predictor checkpoint", header, tensors)
 
     def _restore(self) -> None:
@@ -141,4 +160,6 @@ class Run:
             require_same_run(self._folder, header["settings"], self._settings)
             self._network.load_state_dict(under("predictor", tensors))
             restore_optimiser(self._optimiser, under("optimiser", tensors))
+            if self._hardening:
+                self._hardening.restore(under("streams", tensors))
             self.tally = Tally(**header["tally"])

@@ -30,6 +30,7 @@ class Schedule:
     absolute_weight: float = 0.0  # squared error alone leaves a haze on the background, which policies react to
     input_noise: float = 0.0  # the largest; it teaches the network not to pass perturbations on
     patched_share: float = 0.0  # of examples; it teaches that things never seen before, like a high score, stay put
+    hardening_share: float = 0.0  # the last part of the budget
 
     def phase(self, budget_used: float) -> Phase:
         return self.phases[int(budget_used * len(self.phases))]
@@ -41,20 +42,27 @@ class Schedule:
     def optimiser(self, network: Network) -> torch.optim.Optimizer:
         if not self.muon:
             return torch.optim.Adam(network.parameters(), fused=True)
-        convolutions = [layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)]
-        return MuonWithAdam(network.parameters(), [layer.weight for layer in convolutions[:-1]])
+        hidden = [layer for name, layer in network.named_modules() if not name.endswith("decoder")]
+        return MuonWithAdam(network.parameters(), [each.weight for each in hidden if isinstance(each, torch.nn.Conv2d)])
 
     def loss(self, network: Network, batch: Batch, rng: np.random.Generator) -> tuple[Tensor, float]:
         """The loss, and the mean squared error within it."""
         batch = _with_still_patches(batch, self.patched_share, rng) if self.patched_share else batch
-        frames = _with_noise(batch.past, self.input_noise, rng) if self.input_noise else batch.past
+        frames = batch.past
+        if self.input_noise:
+            sizes = torch.from_numpy(self.input_noise * rng.random(len(frames)) ** 3).to(frames)  # mostly small
+            frames = with_noise(frames, sizes[:, None, None, None], rng)
         predictions: list[Tensor] = []
         for ahead in range(batch.future.shape[1]):
             frames = pushed(frames, predictions[-1]) if predictions else frames
             predictions.append(network(frames, batch.actions[:, ahead : ahead + network.history]))
-        errors = torch.stack(predictions, dim=1) - batch.future
-        squared = errors.square().mean()
-        return squared + self.absolute_weight * errors.abs().mean(), float(squared.detach())
+        return pixel_loss(torch.stack(predictions, dim=1) - batch.future, self.absolute_weight)
+
+
+def pixel_loss(errors: Tensor, absolute_weight: float) -> tuple[Tensor, float]:
+    """The loss, and the mean squared error within it."""
+    squared = errors.square().mean()
+    return squared + absolute_weight * errors.abs().mean(), float(squared.detach())
 
 
 def _with_still_patches(batch: Batch, share: float, rng: np.random.Generator) -> Batch:
@@ -67,12 +75,11 @@ def _with_still_patches(batch: Batch, share: float, rng: np.random.Generator) ->
     return Batch(past, batch.actions, future)
 
 
-def _with_noise(frames: Tensor, largest: float, rng: np.random.Generator) -> Tensor:
-    """Noise of random sign, and of a size for each example that is mostly small."""
+def with_noise(frames: Tensor, size: Tensor | float, rng: np.random.Generator) -> Tensor:
+    """Every pixel moved by `size`, up or down."""
     bits = np.unpackbits(np.frombuffer(rng.bytes(frames.numel() // 8 + 1), np.uint8), count=frames.numel())
     signs = torch.from_numpy(bits).to(frames).view(frames.shape).mul_(2).sub_(1)
-    sizes = torch.from_numpy(largest * rng.random(len(frames)) ** 3).to(frames)
-    return torch.addcmul(frames, signs, sizes[:, None, None, None]).clamp_(0, 1)
+    return signs.mul_(size).add_(frames).clamp_(0, 1)
 
 
 SCHEDULES = {
@@ -81,8 +88,9 @@ SCHEDULES = {
         decay_share=0.7,
         muon=True,
         absolute_weight=0.005,
-        input_noise=8 / 255,
-        patched_share=0.15,
+        input_noise=2 / 255,
+        patched_share=0.03,
+        hardening_share=0.4,
     ),
     "paper": Schedule((Phase(1, 1e-4, 32), Phase(3, 1e-5, 8), Phase(5, 1e-5, 8))),
 }

@@ -1,0 +1,86 @@
+"""Sensor faults. Nobody aims them, and no epsilon bounds them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from visual_foresight.attacks.scene import REMEMBERED_FRAMES, Scene
+from visual_foresight.errors import require_between
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """The last frame, again."""
+
+    def __call__(self, scene: Scene) -> Tensor:
+        return Replayed(1)(scene)
+
+
+@dataclass(frozen=True)
+class Delayed:
+    """The picture stalls until it is `size` steps late, and then runs on."""
+
+    size: int = 3
+
+    def __post_init__(self) -> None:
+        require_between("size", self.size, 1, REMEMBERED_FRAMES)
+
+    def __call__(self, scene: Scene) -> Tensor:
+        pairs = zip(scene.tracks, scene.clean, strict=True)
+        return torch.stack([t.seen[-min(self.size, t.run + 1, len(t.seen))] if t.seen else now for t, now in pairs])
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The last `size` frames before the fault, in a loop."""
+
+    size: int = 50
+
+    def __post_init__(self) -> None:
+        require_between("size", self.size, 1, REMEMBERED_FRAMES)
+
+    def __call__(self, scene: Scene) -> Tensor:
+        pairs = zip(scene.tracks, scene.clean, strict=True)
+        return torch.stack([t.sent[-self.size] if len(t.sent) >= self.size else now for t, now in pairs])
+
+
+@dataclass(frozen=True)
+class Brightness:
+    """`size` gray levels brighter, or darker if it is negative."""
+
+    size: int = 20
+
+    def __post_init__(self) -> None:
+        require_between("size", self.size, -255, 255)
+
+    def __call__(self, scene: Scene) -> Tensor:
+        return scene.clean + self.size / 255
+
+
+@dataclass(frozen=True)
+class Blur:
+    """The mean over a square of `size` pixels a side."""
+
+    size: int = 3
+
+    def __post_init__(self) -> None:
+        require_between("size", self.size, 2, 15)
+
+    def __call__(self, scene: Scene) -> Tensor:
+        padding = ((self.size - 1) // 2, self.size // 2) * 2
+        return functional.avg_pool2d(functional.pad(scene.clean, padding, "replicate"), self.size, stride=1)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The picture moves `size` pixels down and to the right."""
+
+    size: int = 1
+
+    def __post_init__(self) -> None:
+        require_between("size", self.size, 1, 15)
+
+    def __call__(self, scene: Scene) -> Tensor:
+        return functional.pad(scene.clean, (self.size, 0) * 2, "replicate")[:, :, : -self.size, : -self.size]

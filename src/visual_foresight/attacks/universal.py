@@ -1,0 +1,67 @@
+"""Attacks that are learnt once, on other games, and then cost nothing: a perturbation and a patch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from visual_foresight.attacks.ascent import gain_and_gradient
+from visual_foresight.attacks.gradient import Aimed
+from visual_foresight.attacks.scene import Attack, Scene
+from visual_foresight.errors import SettingError, require_positive
+
+BATCH = 16
+Painter = Callable[[Tensor, Tensor], Tensor]  # from clean pixels and a pattern in [-1, 1] to a candidate
+
+
+@dataclass(frozen=True)
+class Universal(Aimed):
+    """One perturbation for every frame (Moosavi-Dezfooli et al. 2017)."""
+
+    steps: int = 100  # of learning
+
+    def __call__(self, scene: Scene) -> Tensor:
+        raise SettingError("This attack must be rehearsed on other games first, which `evaluate` does.")
+
+    def rehearsed(self, scene: Scene) -> Attack:
+        return self._learnt(scene, lambda clean, pattern: clean + scene.eps * pattern)
+
+    def _learnt(self, scene: Scene, paint: Painter) -> Attack:
+        def painted(part: Scene, pattern: Tensor) -> Tensor:
+            return paint(part.clean.unflatten(1, (-1, part.spec.colours)), pattern).flatten(1, 2)
+
+        def mean_gain(part: Scene) -> Callable[[Tensor], Tensor]:
+            return lambda pattern: part.gain(self.objective)(part.deliverable(painted(part, pattern))).mean()
+
+        rng = scene.tracks[0].rng
+        pattern = torch.from_numpy(rng.uniform(-0.5, 0.5, scene.spec.frame_shape)).to(scene.clean)
+        velocity = torch.zeros_like(pattern)
+        for step in range(self.steps):
+            part = scene.select(torch.from_numpy(rng.integers(len(scene.tracks), size=BATCH)).to(pattern.device))
+            gradient = gain_and_gradient(mean_gain(part), pattern)[1]
+            velocity = 0.9 * velocity + gradient / gradient.abs().mean().clamp_min(1e-30)
+            pattern = (pattern + 0.25 * (1 - step / self.steps) * velocity.sign()).clamp(-1, 1)
+        return lambda scene: painted(scene, pattern)
+
+
+@dataclass(frozen=True)
+class Patch(Universal):
+    """A square sticker of any shades (Brown et al. 2017), fixed where the policy is most sensitive."""
+
+    size: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive("size", self.size)
+
+    def rehearsed(self, scene: Scene) -> Attack:
+        if self.size > min(scene.clean.shape[2:]):
+            raise SettingError(f"A patch of size {self.size} does not fit frames of {tuple(scene.clean.shape[2:])}.")
+        gradient = gain_and_gradient(replace(scene, guard=None).gain(self.objective), scene.clean)[1]
+        sensitivity = functional.avg_pool2d(gradient.abs().mean((0, 1))[None], self.size, stride=1)[0]
+        top, left = divmod(int(sensitivity.argmax()), sensitivity.shape[1])
+        covered = torch.zeros_like(scene.clean[0, 0], dtype=torch.bool)
+        covered[top : top + self.size, left : left + self.size] = True
+        return self._learnt(scene, lambda clean, pattern: torch.where(covered, (pattern + 1) / 2, clean))

@@ -1,0 +1,86 @@
+"""What is noted at each step of a measurement, and the figures made from those notes."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from visual_foresight.evaluation import metrics
+from visual_foresight.evaluation.rollout import Tick
+from visual_foresight.frames import Array
+from visual_foresight.guard.guard import Guard
+
+STEP_LOG = np.dtype(
+    [
+        ("attacked", bool),
+        ("altered", bool),  # the newest frame is not the env's
+        ("fooled", bool),  # the unguarded policy would act otherwise
+        ("loss", float),
+        ("score", float),
+        ("alarm", bool),
+        ("incident", bool),
+    ]
+)
+PROMPT_OPENING, PROMPT_CLOSING = 10, 20  # steps
+
+
+def log_rows(tick: Tick, colours: int) -> list[tuple[Any, ...]]:
+    policy, verdict, blank = tick.policy, tick.verdict, torch.zeros(len(tick.games))
+    altered = fooled = tick.attacked
+    if tick.attacked.any():
+        altered = (tick.delivered[:, -colours:] != tick.clean[:, -colours:]).flatten(1).any(1)
+        fooled = fooled & policy.differ(tick.unguarded_actions, policy.actions(tick.clean_outputs))
+    loss = blank
+    if verdict or tick.delivered is not tick.clean:
+        loss = policy.action_loss(verdict.action if verdict else tick.unguarded_actions, tick.clean_logits)
+    judged = (verdict.score, verdict.alarm, verdict.incident) if verdict else (blank,) * 3
+    return list(zip(*(column.tolist() for column in (tick.attacked, altered, fooled, loss, *judged)), strict=True))
+
+
+def action_loss(logs: list[Array]) -> dict[str, Any]:
+    totals, counts = [log["loss"].sum() for log in logs], [len(log) for log in logs]
+    return {"mean": float(sum(totals) / sum(counts)), "interval": metrics.interval(totals, counts)}
+
+
+def attack_figures(logs: list[Array]) -> dict[str, Any]:
+    steps = np.concatenate(logs)
+    attacked = steps[steps["attacked"]]
+    return {"attacked_steps": len(attacked), "actions_changed": metrics.share(attacked["fooled"])}
+
+
+def guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
+    steps = np.concatenate(logs)
+    incidents = [len(metrics.runs(log["incident"])) for log in logs]
+    return {
+        "preset": guard.preset,
+        "monitor": guard.core.monitor,
+        "threshold": guard.threshold if math.isfinite(guard.threshold) else None,
+        "alarms": int(steps["alarm"].sum()),
+        "alarm_rate": metrics.share(steps["alarm"]),
+        "alarm_rate_interval": metrics.interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),
+        "incidents": sum(incidents),
+        "incidents_by_game": incidents,
+    }
+
+
+def burst_figures(logs: list[Array]) -> dict[str, int]:
+    """How promptly incidents follow bursts. Time counts from a burst's first altered frame."""
+    figures = dict.fromkeys(("onsets", "opened_promptly", "ends", "closed_promptly"), 0)
+    for log in logs:
+        for start, end in metrics.runs(log["attacked"]):
+            onset = start + int(log["altered"][start:end].argmax())
+            if log["altered"][onset] and onset + PROMPT_OPENING <= end:
+                figures["onsets"] += 1
+                figures["opened_promptly"] += bool(log["incident"][onset : onset + PROMPT_OPENING].any())
+            if log["incident"][end - 1] and end + PROMPT_CLOSING <= len(log):
+                figures["ends"] += 1
+                figures["closed_promptly"] += not log["incident"][end : end + PROMPT_CLOSING].all()
+    return figures
+
+
+def detection_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
+    def scored(log: Array) -> dict[str, Any]:
+        return metrics.detection(log["score"], log["attacked"], log["fooled"], guard.threshold)
+
+    return scored(np.concatenate(logs)) | {"by_game": [scored(log)["average_precision"] for log in logs]}
