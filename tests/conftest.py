@@ -3,7 +3,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads; subprocesses inherit it
 
 import pytest
-from support import Catch, CatchPolicy
+from support import Catch, CatchPolicy, Steered, SteeredPolicy
 
 import visual_foresight as vf
 from visual_foresight.envs.pool import EnvPool
@@ -52,5 +52,10 @@ def catch_policy():
 @pytest.fixture(scope="session")
 def catch_guard_file(catch_policy, tmp_path_factory):
     path = tmp_path_factory.mktemp("guards") / "catch é.guard"
-    vf.fit(catch_policy, Catch(), steps=3000, rate=0.02).save(path)
+    vf.fit(catch_policy, Catch, steps=3000, rate=0.02).save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def steered_guard():
+    return vf.fit(vf.load_policy(SteeredPolicy(), output="actions"), Steered, steps=2000, rate=0.02)

@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from typer.testing import CliRunner
 
+import visual_foresight as vf
 from visual_foresight.cli import app
 
 ROOT = Path(__file__).parent.parent
+CATCH = ["--policy", f"{__file__}:catch_policy", "--env", f"{__file__}:Catch"]
 COMMAND = [sys.executable, "-m", "visual_foresight"]
 
 
@@ -43,6 +45,38 @@ class Catch(gym.Env):
         return self.stack
 
 
+class Steered(Catch):
+    """Catch in colour, with the colours last, no stack, and a paddle that moves by a continuous amount."""
+
+    def __init__(self):
+        super().__init__((1, 18, 22, 3))
+        self.observation_space = gym.spaces.Box(0, 255, (18, 22, 3), np.uint8)
+        self.action_space = gym.spaces.Box(np.float32([-2, 0]), np.float32([2, 10]))
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return super().step(round(float(action[0])) + 1)
+
+    def _draw(self):
+        return super()._draw()[0] // np.uint8([1, 2, 1])
+
+
+class SteeredPolicy(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.catcher = CatchPolicy()
+
+    def forward(self, frames):
+        gap = self.catcher(frames)[:, 2]
+        return torch.stack([gap, 5 + gap / 10], dim=1)
+
+
+def rearranged(env, arrange):
+    """`env`, with its observations in another layout."""
+    shape = arrange(env.observation_space.sample()).shape
+    return gym.wrappers.TransformObservation(env, arrange, gym.spaces.Box(0, 255, shape, np.uint8))
+
+
 class CatchPolicy(torch.nn.Module):
     def __init__(self, gain=1.0):
         super().__init__()
@@ -52,6 +86,11 @@ class CatchPolicy(torch.nn.Module):
         frame, columns = stacks[:, -1] - 40 / 255, torch.arange(22.0) - 11
         gap = self.gain * (frame[:, :17].sum(1) - frame[:, 17]) @ columns
         return torch.stack([-gap, torch.full_like(gap, 0.4), gap], dim=1)
+
+
+def catch_policy():
+    """For `--policy support.py:catch_policy`."""
+    return vf.load_policy(CatchPolicy(), output="logits")
 
 
 def replay(guard, observations, actions):

@@ -6,10 +6,10 @@ from support import Catch, foresight, kill_when
 import visual_foresight as vf
 from visual_foresight.evaluation.record import record
 from visual_foresight.files import load_tensors
-from visual_foresight.frames import Spec
 from visual_foresight.predictors.stored import build_predictor, load_predictor
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import Batch
+from visual_foresight.spec import Spec
 from visual_foresight.training.muon import orthogonalised
 from visual_foresight.training.schedules import SCHEDULES
 

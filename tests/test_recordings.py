@@ -8,10 +8,10 @@ from support import Catch, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.evaluation.record import record
-from visual_foresight.frames import Spec
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.recording import Recording
 from visual_foresight.recordings.windows import split
+from visual_foresight.spec import Spec
 
 
 def assert_replays_exactly(recording, env):

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from visual_foresight.errors import ForesightError
+from visual_foresight.errors import ForesightError, ForesightWarning
 
 if TYPE_CHECKING:
     from visual_foresight.attacks.attacker import Attacker
@@ -15,17 +15,21 @@ if TYPE_CHECKING:
     from visual_foresight.policies.policy import Policy
     from visual_foresight.training.calibrate import calibrate
     from visual_foresight.training.fit import fit
+    from visual_foresight.wrappers.wrapping import attack_env, guard_env
 
 __all__ = [
     "Attacker",
     "Decision",
     "ForesightError",
+    "ForesightWarning",
     "Guard",
     "Policy",
     "Preset",
+    "attack_env",
     "calibrate",
     "evaluate",
     "fit",
+    "guard_env",
     "load_policy",
     "make_atari",
     "make_atari_vector",
@@ -38,9 +42,11 @@ _HOMES = {
     "Guard": "guard.guard",
     "Policy": "policies.policy",
     "Preset": "guard.presets",
+    "attack_env": "wrappers.wrapping",
     "calibrate": "training.calibrate",
     "evaluate": "evaluation.evaluate",
     "fit": "training.fit",
+    "guard_env": "wrappers.wrapping",
     "load_policy": "policies.loading",
     "make_atari": "envs.atari",
     "make_atari_vector": "envs.atari",

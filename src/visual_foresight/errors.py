@@ -27,6 +27,14 @@ class FileError(ForesightError):
     """A file cannot be read or written, or does not hold what was asked for."""
 
 
+class MissingExtraError(ForesightError, ImportError):
+    """A library of one of the package's extras is not installed."""
+
+
+class ForesightWarning(UserWarning):
+    """Something is probably set up wrongly, but the work can go on."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> SettingError:
     """The error for a name that is not among `known`, with the nearest names."""
     names = list(known)

@@ -3,7 +3,10 @@
 import json
 import os
 import shutil
+import struct
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +17,18 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from visual_foresight.errors import FileError, ForesightError
+from visual_foresight.errors import FileError, ForesightError, MissingExtraError
 
 StrPath = str | os.PathLike[str]
 Header = dict[str, Any]
 
 HEADER_KEY = "visual_foresight"
 WORK_MARK = ".foresight-work"
+MOST_UNPACKED_BYTES = 4 * 2**30
+SIGNS_OF_DAMAGE = (
+    *(LookupError, TypeError, ValueError, RuntimeError, AttributeError, ArithmeticError, AssertionError),
+    *(EOFError, zipfile.BadZipFile, zlib.error, struct.error),
+)
 FORMAT_VERSIONS = {
     "agent": 1,
     "agent checkpoint": 1,
@@ -31,6 +39,11 @@ FORMAT_VERSIONS = {
     "predictor checkpoint": 1,
     "recording": 1,
     "result": 1,
+    "scan": 1,
+    "audit": 1,
+    "cell": 1,
+    "export": 1,
+    "study": 1,
 }
 
 
@@ -48,11 +61,11 @@ def reading(path: StrPath) -> Iterator[None]:
     """Turn whatever goes wrong while rebuilding an object from a file into an error that names the file."""
     try:
         yield
-    except FileError:
+    except (FileError, MissingExtraError):
         raise
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ForesightError, LookupError, TypeError, ValueError, RuntimeError, AttributeError) as error:
+    except (ForesightError, *SIGNS_OF_DAMAGE) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
         raise FileError(f"{path} is damaged or from a newer release: {cause}") from error
 
@@ -173,9 +186,21 @@ def save_tensors(path: StrPath, kind: str, header: Mapping[str, Any], tensors: M
     write_atomically(path, safetensors.torch.save(flat, {HEADER_KEY: json.dumps(stamped(kind, header))}))
 
 
-def load_tensors(path: StrPath, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
+def require_file(path: StrPath) -> None:
     if not Path(path).is_file():
         raise FileError(f"{path} is a folder, not a file." if Path(path).is_dir() else f"No such file: {path}.")
+
+
+def open_zip(path: StrPath, most_bytes: int = MOST_UNPACKED_BYTES) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(path)
+    if (size := sum(member.file_size for member in archive.infolist())) > most_bytes:
+        archive.close()
+        raise FileError(f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is {most_bytes / 2**30:g}.")
+    return archive
+
+
+def load_tensors(path: StrPath, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
+    require_file(path)
     with reading(path):
         try:
             with safetensors.safe_open(path, "pt") as file:

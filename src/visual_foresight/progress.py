@@ -60,6 +60,11 @@ def progress(label: str) -> Iterator[Report]:
         yield report
 
 
+def say(line: str) -> None:
+    if not _quiet.get():
+        Console(stderr=True).out(line, highlight=False)
+
+
 @contextmanager
 def quiet() -> Iterator[None]:
     token = _quiet.set(True)

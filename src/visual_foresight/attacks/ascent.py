@@ -9,6 +9,8 @@ from visual_foresight.attacks.scene import Scene
 from visual_foresight.errors import MismatchError
 from visual_foresight.frames import per_game
 
+NO_GRADIENTS = "The policy gives no gradients, so a white-box attack on it would prove nothing. Use the attack square."
+
 Gain = Callable[[Tensor], Tensor]  # from candidates to one number for each game, which the attack raises
 
 
@@ -17,9 +19,7 @@ def gain_and_gradient(gain: Gain, candidate: Tensor) -> tuple[Tensor, Tensor]:
     with torch.enable_grad():
         value = gain(candidate)
         if not value.requires_grad:
-            raise MismatchError(
-                "The policy gives no gradients, so a white-box attack on it would prove nothing. Use the attack square."
-            )
+            raise MismatchError(NO_GRADIENTS)
         (gradient,) = torch.autograd.grad(value.sum(), candidate)
     return value.detach(), gradient
 

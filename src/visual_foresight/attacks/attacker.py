@@ -11,8 +11,9 @@ from visual_foresight.attacks.epsilon import is_eight_bit, parse_epsilon
 from visual_foresight.attacks.scene import Attack, GuardView, Rehearsing, Scene, Track
 from visual_foresight.attacks.table import FAULTS, THROUGH_A_GUARD, UNBOUNDED, build_attack, describe_attack
 from visual_foresight.errors import SettingError, require_between, require_positive, unknown
-from visual_foresight.frames import Spec, pushed
+from visual_foresight.frames import pushed
 from visual_foresight.policies.policy import Policy
+from visual_foresight.spec import Spec
 
 SURFACES = ("sensor", "stack")
 TIMINGS = ("random", "strategic")
@@ -23,7 +24,7 @@ class Attacker:
     """Sits between the env and whatever acts on it.
 
     `attack` is a name, with its `settings`, or an `Attack` of your own. `eps` is 1/255 unless given.
-    A share `ratio` of the steps is attacked: by chance, or with "strategic" `timing`, those where the policy cares most.
+    A share `ratio` of the steps is attacked: by chance, or with "strategic" `timing`, where the policy cares most.
     With `burst`, that many quiet steps and that many attacked steps take turns.
     On the `sensor` surface a frame is perturbed once, on arrival; on `stack`, the whole stack afresh at each step.
     An `aware` attacker knows the guard's weights, threshold and state, and attacks through it.
@@ -92,7 +93,7 @@ class Attacker:
         """
         whole_stack = self.surface == "stack"
         stacks = clean.clone() if whole_stack else _with_older_frames(tracks, clean, spec.colours)
-        stakes = policy.stakes(reference).tolist()
+        stakes = policy.meaning.stakes(reference).tolist()
         due = [self._due(track, stake) for track, stake in zip(tracks, stakes, strict=True)]
         attacked = torch.tensor(due, device=clean.device)
         if any(due):
@@ -101,6 +102,7 @@ class Attacker:
             stacks[games] = scene.stacks_with(self._held_to_bound(scene))
         for track, hit, seen, stack in zip(tracks, due, clean, stacks, strict=True):
             track.step, track.run, track.delivered = track.step + 1, (track.run + 1) * hit, stack
+            track.is_fresh = False
             track.seen.append(seen[-spec.colours :].clone())
             track.sent.append(stack[-spec.colours :].clone())
         return stacks, attacked
@@ -129,7 +131,7 @@ def _with_older_frames(tracks: list[Track], clean: Tensor, colours: int) -> Tens
     """Each game's newest clean frame, after the older ones as they were delivered."""
     return torch.cat(
         [
-            stack if track.delivered is None else pushed(track.delivered[None], stack[:, -colours:])
+            stack if track.is_fresh or track.delivered is None else pushed(track.delivered[None], stack[:, -colours:])
             for track, stack in zip(tracks, clean.split(1), strict=True)
         ]
     )

@@ -28,3 +28,7 @@ def parse_epsilon(given: str | float) -> float:
 def is_eight_bit(eps: float) -> bool:
     """A whole number of gray levels fits 8-bit frames. Any other epsilon exists only on float frames."""
     return abs(eps * 255 - round(eps * 255)) < 1e-9
+
+
+def in_words(eps: float) -> str:
+    return f"{round(eps * 255)}/255" if is_eight_bit(eps) else f"{eps:g}"

@@ -78,7 +78,7 @@ def _futures(scene: Scene, count: int) -> list[Future]:
     state, stacks, outputs = step.remembered_state, scene.unattacked, policy(scene.unattacked)
     state, futures = state._replace(frames=pushed(state.frames, stacks)), []
     for _ in range(count):
-        action = policy.actions(outputs)
+        action = policy.meaning.actions(outputs)
         state = state.after(action)
         frame = step.core.predict(state)
         stacks = pushed(stacks, frame)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from visual_foresight.policies.outputs import NOTICEABLE_CHANGE
 from visual_foresight.policies.policy import Policy
 
 Objective = Callable[[Tensor, Tensor], Tensor]
@@ -36,6 +37,23 @@ def divergence(logits: Tensor, reference: Tensor) -> Tensor:
     return (reference.softmax(1) * (reference.log_softmax(1) - logits.log_softmax(1))).sum(1)
 
 
+def distance(action: Tensor, reference: Tensor) -> Tensor:
+    """For continuous actions, in shares of their range: L1, above zero once it is noticeable."""
+    change = action - reference
+    # L1 is flat at the clean action, so there it leans to the side with more room.
+    side = torch.where(change == 0, _far_side(reference), change.sign())
+    return (change * side).sum(1) - NOTICEABLE_CHANGE
+
+
+def towards_far_corner(action: Tensor, reference: Tensor) -> Tensor:
+    """For continuous actions: above zero past the middle of the range, on the far side."""
+    return ((action - 0.5) * _far_side(reference)).sum(1)
+
+
+def _far_side(reference: Tensor) -> Tensor:
+    return torch.where(reference < 0.5, 1.0, -1.0)
+
+
 OBJECTIVES: dict[str, Objective] = {
     "margin": margin,
     "worst": worst_action,
@@ -45,4 +63,6 @@ OBJECTIVES: dict[str, Objective] = {
 
 
 def objective_for(policy: Policy, name: str) -> Objective:
+    if policy.output == "actions":
+        return towards_far_corner if name == "worst" else distance
     return OBJECTIVES[name]

@@ -13,9 +13,10 @@ from torch import Tensor
 from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.objectives import objective_for
 from visual_foresight.errors import SettingError
-from visual_foresight.frames import Spec, to_gray_levels
+from visual_foresight.frames import to_gray_levels
 from visual_foresight.guard.core import Core, State, Step
 from visual_foresight.policies.policy import Policy
+from visual_foresight.spec import Spec
 
 REMEMBERED_FRAMES = 128
 
@@ -26,6 +27,7 @@ class Track:
 
     rng: np.random.Generator
     step: int = 0
+    is_fresh: bool = True  # this step starts a stack
     run: int = 0  # attacked steps in a row, before this one
     delivered: Tensor | None = None  # the last stack
     # The newest frames of earlier steps, as the env gave them and as they were delivered.
@@ -101,13 +103,13 @@ class Scene:
     def stacks_with(self, candidate: Tensor) -> Tensor:
         if self.whole_stack:
             return candidate
-        if all(track.step for track in self.tracks):
+        if not any(track.is_fresh for track in self.tracks):
             return torch.cat([self.stacks[:, : -self.spec.colours], candidate], dim=1)
         frames = self.stacks.unflatten(1, (self.spec.stack, -1))
         replaced = torch.zeros(frames.shape[:2], dtype=torch.bool, device=frames.device)
         replaced[:, -1] = True
         for index, track in enumerate(self.tracks):
-            if track.step == 0:  # an env that pads with the first frame repeats it as it arrived
+            if track.is_fresh:  # an env that pads with the first frame repeats it as it arrived
                 replaced[index] = (frames[index] == frames[index, -1]).flatten(1).all(1)
         return torch.where(replaced[:, :, None, None, None], candidate[:, None], frames).flatten(1, 2)
 

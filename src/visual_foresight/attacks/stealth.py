@@ -37,7 +37,7 @@ class Stealth(Aimed):
         def penalised(candidate: Tensor) -> Tensor:
             step, gain, _ = judge(candidate)
             excess = (step.score / max(step.core.preset.threshold, 1e-12) - PENALTY_FROM).relu()
-            return gain - PENALTY_WEIGHT * scene.reference.std(1, correction=0) * excess
+            return gain - PENALTY_WEIGHT * scene.policy.meaning.preferences(scene.reference).abs().amax(1) * excess
 
         def passes(candidate: Tensor) -> Tensor:
             return judge(candidate)[2]

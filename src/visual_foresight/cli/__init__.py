@@ -1,10 +1,11 @@
 """The `foresight` command. Each command imports what it needs when it runs, so that help comes at once."""
 
 import sys
+import warnings
 
 import typer
 
-from visual_foresight.cli import building, measuring
+from visual_foresight.cli import building, measuring, studying
 from visual_foresight.errors import ForesightError
 
 app = typer.Typer(
@@ -18,6 +19,11 @@ for command in (
     measuring.demo,
     building.fit,
     measuring.evaluate,
+    measuring.audit,
+    measuring.scan,
+    building.export,
+    studying.reproduce,
+    studying.report,
     measuring.info,
     building.record,
     building.train_predictor,
@@ -29,7 +35,9 @@ for command in (
 
 def main() -> None:
     try:
-        app(prog_name="foresight")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where: print(f"warning: {message}", file=sys.stderr)
+            app(prog_name="foresight")
     except ForesightError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,6 +1,6 @@
 """Commands that make agents, recordings, predictors and guards."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -9,29 +9,43 @@ from visual_foresight.cli import options, text
 
 def fit(
     policy: options.Policy,
-    env: options.Env,
     out: options.GuardOut,
+    env: Annotated[str | None, Option(metavar="E", help=options.ENV_HELP)] = None,
+    log: Annotated[
+        str | None, Option("--from", metavar="LOG", help="In place of --env: a recording, an .npz or a Minari dataset.")
+    ] = None,
     predictor: Annotated[str | None, Option(help="Reuse this guard's or file's predictor, and only calibrate.")] = None,
     minutes: Annotated[float, Option(help="Time budget for all three steps.")] = 10,
     steps: Annotated[int | None, Option(help="Steps to record. Replaces --minutes, for repeatable runs.")] = None,
     rate: options.Rate = 0.001,
-    sticky: options.Sticky = 0.25,
+    output: options.Output = None,
+    input_range: options.InputRange = None,
+    trust: options.Trust = False,
+    sticky: options.Sticky = None,
+    noise: options.Noise = 0.0,
+    preprocessing: options.Preprocessing = None,
+    layout: options.Layout = None,
     seed: options.Seed = 0,
     device: options.Device = None,
     force: options.Force = False,
     json: options.Json = False,
 ) -> None:
     """From a policy to a calibrated guard: record, train-predictor and calibrate in one."""
-    from visual_foresight.envs.pool import EnvPool
     from visual_foresight.files import resumable_output
-    from visual_foresight.policies.loading import load_policy
     from visual_foresight.studies.info import describe
     from visual_foresight.training.fit import fit
 
-    agent, pool = load_policy(policy, device=device), EnvPool(env, sticky)
+    subject = options.subject(locals())
+    source: dict[str, Any] = {
+        "env": subject.pool if env else None,
+        "log": log,
+        "noise": 0.0 if env else noise,
+        "layout": layout,
+    }
     with resumable_output(out, force) as work:
-        fit(agent, pool, predictor=predictor, minutes=minutes, steps=steps, seed=seed, rate=rate, work=work).save(out)
-    text.show(describe(out), json, text.guard)
+        budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "seed": seed, "rate": rate}
+        fit(subject.policy, predictor=predictor, work=work, **source | budget).save(out)
+    text.show(describe(out) | {"next": text.next_command(subject, out)}, json, text.guard)
 
 
 def record(
@@ -41,21 +55,25 @@ def record(
     steps: Annotated[int | None, Option(help="Steps to hold in all.  [default: 100000, without --minutes]")] = None,
     minutes: options.Minutes = None,
     explore: Annotated[float, Option(help="Chance of a random action.")] = 0.3,
-    sticky: options.Sticky = 0.25,
+    output: options.Output = None,
+    input_range: options.InputRange = None,
+    trust: options.Trust = False,
+    sticky: options.Sticky = None,
+    noise: options.Noise = 0.0,
+    preprocessing: options.Preprocessing = None,
+    layout: options.Layout = None,
     max_steps: options.MaxSteps = 27_000,
     seed: options.Seed = 0,
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
     """Store epsilon-greedy play, losslessly."""
-    from visual_foresight.envs.pool import EnvPool
     from visual_foresight.evaluation.record import record
-    from visual_foresight.policies.loading import load_policy
     from visual_foresight.progress import Budget
 
     budget = Budget(100_000 if steps is None and minutes is None else steps, minutes)
-    agent, pool = load_policy(policy, device=device), EnvPool(env, sticky)
-    recording = record(agent, pool, out, budget, explore=explore, seed=seed, max_steps=max_steps)
+    subject = options.subject(locals())
+    recording = record(subject.policy, subject.pool, out, budget, explore=explore, seed=seed, max_steps=max_steps)
     text.show({"recording": out, **recording.summary()}, json, text.recording)
 
 
@@ -63,6 +81,9 @@ def train_predictor(
     recording: Annotated[str, Option(metavar="DIR", help="A folder that record wrote.")],
     out: options.RunFolder,
     policy: Annotated[str | None, Option(metavar="P", help="Train against attacks on this policy.")] = None,
+    output: options.Output = None,
+    input_range: options.InputRange = None,
+    trust: options.Trust = False,
     kind: Annotated[str, Option(help="compact, or paper: the paper's network and curriculum.")] = "compact",
     steps: Annotated[int | None, Option(help="Budget in updates.")] = None,
     minutes: Annotated[float | None, Option(help="Time budget.  [default: 10, without --steps]")] = None,
@@ -72,7 +93,6 @@ def train_predictor(
     json: options.Json = False,
 ) -> None:
     """Train a frame predictor on a recording."""
-    from visual_foresight.policies.loading import load_policy
     from visual_foresight.progress import Budget
     from visual_foresight.recordings.recording import Recording
     from visual_foresight.training.predictor import train_predictor
@@ -82,7 +102,7 @@ def train_predictor(
         Recording.open(recording),
         out,
         budget,
-        policy=None if policy is None else load_policy(policy, device=device),
+        policy=None if policy is None else options.subject(locals()).policy,
         kind=kind,
         seed=seed,
         device=device,
@@ -100,28 +120,59 @@ def calibrate(
     steps: Annotated[int | None, Option(help="Clean steps to play.  [default: 40000, without --minutes]")] = None,
     minutes: options.Minutes = None,
     distance: Annotated[str, Option(help="Preset paper: l1, chi2 or intersection.")] = "l1",
-    temperature: Annotated[float, Option(help="Preset paper: of its softmax.")] = 1.0,
+    temperature: Annotated[
+        float | None, Option(help="Preset paper: of its softmax.  [default: the spread of Q-values, or 1]")
+    ] = None,
     predicted_frames: Annotated[str, Option(help="Preset paper: newest or all.")] = "newest",
-    sticky: options.Sticky = 0.25,
+    output: options.Output = None,
+    input_range: options.InputRange = None,
+    trust: options.Trust = False,
+    sticky: options.Sticky = None,
+    noise: options.Noise = 0.0,
+    preprocessing: options.Preprocessing = None,
+    layout: options.Layout = None,
     seed: options.Seed = 0,
     device: options.Device = None,
     force: options.Force = False,
     json: options.Json = False,
 ) -> None:
     """Find a guard's thresholds on clean games."""
-    from visual_foresight.envs.pool import EnvPool
     from visual_foresight.files import require_writable
     from visual_foresight.guard.detectors import ActionDistance
     from visual_foresight.guard.presets import Preset, standard_presets
-    from visual_foresight.policies.loading import load_policy
     from visual_foresight.studies.info import describe
     from visual_foresight.training.calibrate import calibrate
 
     presets = standard_presets(Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames))
-    agent, pool = load_policy(policy, device=device), EnvPool(env, sticky)
+    subject = options.subject(locals())
+    agent, pool = subject.policy, subject.pool
     require_writable(out, force)
     calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=presets).save(out)
     text.show(describe(out), json, text.guard)
+
+
+def export(
+    guard: options.Guard,
+    out: Annotated[str, Option(metavar="FILE", help="The ONNX file to write.")],
+    policy: Annotated[str | None, Option(metavar="P", help="The guard's policy, unless that is a zoo: one.")] = None,
+    preset: options.Preset = "default",
+    monitor: options.Monitor = False,
+    envs: Annotated[int, Option(help="How many envs the graph steps at once.")] = 1,
+    output: options.Output = None,
+    input_range: options.InputRange = None,
+    trust: options.Trust = False,
+    force: options.Force = False,
+    json: options.Json = False,
+) -> None:
+    """The whole guarded step as one ONNX file, with its state going in and out."""
+    from visual_foresight.export.onnx_file import export
+    from visual_foresight.files import require_writable
+    from visual_foresight.guard.guard import Guard
+
+    agent = None if policy is None else options.subject(locals()).policy
+    loaded = Guard.load(guard, agent, preset=preset, monitor=monitor)
+    require_writable(out, force)
+    text.show(export(loaded, out, envs), json, text.export)
 
 
 def train_agent(

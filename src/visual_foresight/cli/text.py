@@ -1,6 +1,7 @@
 """Results as lines for a person to read."""
 
 import json
+import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -59,6 +60,86 @@ def guard(document: Document) -> Lines:
         )
         if not found["supported"]:
             yield f"  Too little play to vouch for {found['rate']:.2g}. Give calibration more steps or minutes."
+    if document["verdict"]:
+        yield from _verdict(document["verdict"])
+        yield f"Next: {document['next']}"
+
+
+def _verdict(found: Document) -> Lines:
+    scores, losses, attack = found["scores"], found["action_loss"], found["attack"]
+    attacked = f"Under {attack['name']} at {attack['eps'] * 255:.0f}/255"
+    yield f"On {found['games']} held-out games" + (
+        f", cut after {found['max_steps']:,} steps:" if found["cut"] else ":"
+    )
+    if scores:
+        yield "  Clean: {guarded:.4g} with the guard, {clean:.4g} without, {random:.4g} at random".format(**scores)
+        yield f"  {attacked}: {scores['attacked_guarded']:.4g} with the guard, {scores['attacked']:.4g} without"
+    else:
+        yield f"  A log cannot be played, so there are no scores. Clean action loss (0 to 1): {losses['guarded']:.3f}"
+        yield f"  {attacked}: {losses['attacked_guarded']:.3f} with the guard, {losses['attacked']:.3f} without"
+    false, true = _percent(found["false_alarm_rate"]), _percent(found["attack_alarm_rate"])
+    yield f"  Alarms on {false} of clean steps, and {true} of attacked ones"
+    yield f"  A guarded step takes {found['step_milliseconds']:.1f} ms"
+    yield from (f"Problem: {problem}" for problem in found["problems"])
+
+
+def next_command(subject: Any, guard: str) -> str:
+    words = ["foresight", *(["audit", "--env", subject.env] if subject.env else ["scan", "LOG"])]
+    words += ["--policy", subject.policy_name, "--guard", guard, *["--trust"] * subject.trust]
+    for name in ("output", "input_range", "layout", "sticky", "noise"):
+        if (value := getattr(subject, name)) is not None and (name != "noise" or value):
+            words += [f"--{name.replace('_', '-')}", value if isinstance(value, str) else f"{value:g}"]
+    return shlex.join(words)
+
+
+def audit(document: Document) -> Lines:
+    scale, clean = document["scale"], (document["headline"] or document["screening"])["clean"]
+    if not document["headline"]:
+        yield f"A screening: {scale['games']} games of {scale['max_steps']} steps. Publish only what --full gives."
+    if "default" in clean:
+        yield f"With no attack, default keeps {_kept(clean['default'])} of the clean score"
+    yield "Retention under the worst bounded attack:"
+    for case in document["worst"]:
+        worst, unnoticed = case["worst"], case["worst_unnoticed"]
+        notes = "; attack too weak" * worst["too_weak"]
+        notes += f"; with no incident, {_kept(unnoticed)} under {unnoticed['attack']}" if unnoticed else ""
+        yield f"  {case['eps']:<8}{case['defence']:<13}{_kept(worst)} under {worst['attack']}{notes}"
+    yield "Checks on the attacker:"
+    yield from (f"  {'passed' if c['passed'] else 'FAILED'}  {c['claim']}: {c['detail']}" for c in document["checks"])
+    yield from (f"Not run: {note}" for note in document["left_out"])
+    yield from _failures(document)
+    yield f"Report: {document['page']}"
+
+
+def _kept(row: Document) -> str:
+    if row["retention"] is None:
+        return "an undefined share"
+    bounds = row["retention_interval"]
+    return f"{row['retention']:.0%}" + (f" ({bounds[0]:.0%} to {bounds[1]:.0%})" if bounds else "")
+
+
+def _failures(document: Document) -> Lines:
+    yield from (f"Failed: {failure['cell']}: {failure['error']}" for failure in document.get("failures", []))
+
+
+def study(document: Document) -> Lines:
+    yield from (f"{each['holds']:<10}{each['claim']}: {each['here']}" for each in document.get("claims", []))
+    yield from _failures(document)
+    if "page" in document:
+        yield f"Report: {document['page']}"
+
+
+def scan(document: Document) -> Lines:
+    incidents = document["incidents"]
+    yield "{steps:,} steps in {episodes} episodes: {alarms:,} alarms, {} incidents".format(len(incidents), **document)
+    for each in incidents[:20]:
+        yield f"  episode {each['episode']}, steps {each['first_step']} to {each['last_step']}"
+    yield f"Scores: {document['scores']}"
+    yield f"Report: {document['page']}"
+
+
+def export(document: Document) -> Lines:
+    yield f"Wrote {document['file']} ({document['bytes'] / 1e6:.1f} MB)"
 
 
 def recording(document: Document) -> Lines:

@@ -10,11 +10,13 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from numpy.typing import NDArray
 
 from visual_foresight.envs.games import game_name, rom_name
-from visual_foresight.errors import SettingError, require_between, require_positive
+from visual_foresight.envs.wrapped_atari import WrappedAtari
+from visual_foresight.errors import SettingError, require_between, require_positive, unknown
 
 Pixels = NDArray[np.uint8]
 Info = dict[str, Any]
 
+PREPROCESSINGS = ("gymnasium", "sb3", "cleanrl")
 PROTOCOL_STICKY = 0.25
 LARGEST_SEED = 2**31 - 1
 
@@ -71,6 +73,8 @@ def _repeat_first_frame(stacks: Pixels) -> Pixels:
 class AtariGame(gym.Env[Pixels, int]):
     """One whole game."""
 
+    preprocessing = "gymnasium"
+
     def __init__(self, game: str, sticky: float) -> None:
         self._games = AtariGames(game, 1, sticky, AutoresetMode.NEXT_STEP, threads=1)
         self._running = False
@@ -95,12 +99,15 @@ class AtariGame(gym.Env[Pixels, int]):
         self._games.close()
 
 
-def make_atari(game: str, *, sticky: float = 0.0) -> AtariGame:
+def make_atari(game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasium") -> AtariGame | WrappedAtari:
     """A Gymnasium env with (4, 84, 84) uint8 observations, whole games and unclipped rewards.
 
     `sticky` is the chance that the emulator repeats the last action on a frame.
+    `preprocessing` names whose wrappers the frames follow: "gymnasium", "sb3" or "cleanrl".
     """
-    return AtariGame(game, sticky)
+    if preprocessing not in PREPROCESSINGS:
+        raise unknown("preprocessing", preprocessing, PREPROCESSINGS)
+    return AtariGame(game, sticky) if preprocessing == "gymnasium" else WrappedAtari(game, sticky, preprocessing)
 
 
 def make_atari_vector(

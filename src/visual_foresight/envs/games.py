@@ -14,9 +14,19 @@ def game_name(rom: str) -> str:
 
 def rom_name(game: str) -> str:
     """`MsPacman`, `ms_pacman`, `ALE/MsPacman-v5` or `MsPacmanNoFrameskip-v4` to `ms_pacman`."""
-    known = roms.get_all_rom_ids()
-    bare = re.sub(r"^ale/|(noframeskip)?-v\d+$|[ _.-]", "", str(game).lower())
-    for rom in known:
-        if rom.replace("_", "") == bare:
-            return rom
-    raise unknown("game", game, map(game_name, known))
+    if rom := _find_rom(game):
+        return rom
+    raise unknown("game", game, all_games())
+
+
+def is_game(name: str) -> bool:
+    return _find_rom(name) is not None
+
+
+def all_games() -> list[str]:
+    return [game_name(rom) for rom in roms.get_all_rom_ids()]
+
+
+def _find_rom(game: str) -> str | None:
+    bare = re.sub(r"^(ale_py:)?(ale/)?|(noframeskip|deterministic)?-v[045]$|[ _.-]", "", str(game).lower())
+    return next((rom for rom in roms.get_all_rom_ids() if rom.replace("_", "") == bare), None)

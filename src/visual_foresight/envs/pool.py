@@ -1,65 +1,115 @@
 """The environments that a rollout plays in."""
 
+import copy
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
+from visual_foresight import user_code
 from visual_foresight.envs.atari import PROTOCOL_STICKY, AtariGame, make_atari
-from visual_foresight.errors import MismatchError, SettingError
-from visual_foresight.frames import Spec
+from visual_foresight.envs.games import all_games, is_game
+from visual_foresight.envs.spaces import Env, spec_of
+from visual_foresight.envs.wrapped_atari import WrappedAtari
+from visual_foresight.errors import SettingError, require_between, unknown
 
-Env = gym.Env[Any, Any]
+EnvMaker = Callable[[], Env]
 
 
 class EnvPool:
-    """As many copies of an Atari game as are asked for. Any other env cannot be copied, and plays alone.
+    """As many copies of an env as are asked for. One that was handed over ready-made plays alone, unless it is ours.
 
-    `sticky` replaces the setting of an Atari game.
+    `sticky` and `preprocessing` replace the settings of an Atari game. `noise` is the camera's, in gray levels.
     """
 
-    def __init__(self, env: str | Env, sticky: float | None = None) -> None:
-        if isinstance(env, str):
-            env = make_atari(env, sticky=sticky or 0.0)
-        elif isinstance(env, AtariGame):
-            env = make_atari(env.game, sticky=env.sticky if sticky is None else sticky)
-        elif not isinstance(env, gym.Env):
-            raise SettingError(f"An env is a game's name or one Gymnasium env, not a {type(env).__name__}.")
-        self._envs: list[Env] = [env]
-        self.spec = _spec_of(env)
+    def __init__(
+        self,
+        env: str | Env | EnvMaker,
+        sticky: float | None = None,
+        *,
+        noise: float = 0.0,
+        preprocessing: str | None = None,
+        layout: str | None = None,
+    ) -> None:
+        require_between("noise", noise, 0, 255)
+        self._make, self.noise = _maker(env, sticky, preprocessing), noise
+        first = self._make() if self._make else env
+        if not isinstance(first, gym.Env):
+            raise SettingError(f"An env is a name, a factory or one Gymnasium env, not a {type(first).__name__}.")
+        self._envs: list[Env] = [first]
+        self.spec = spec_of(first, layout)
         # What stored files and results say about the env.
-        self.description: dict[str, Any] = (
-            {"game": env.game, "preprocessing": "gymnasium", "sticky": env.sticky}
-            if isinstance(env, AtariGame)
-            else {"name": env.spec.id if env.spec else type(env.unwrapped).__name__}
-        )
+        self.description: dict[str, Any] = {"noise": noise} if noise else {}
+        if isinstance(first, AtariGame | WrappedAtari):
+            self.description |= {"game": first.game, "preprocessing": first.preprocessing, "sticky": first.sticky}
+        else:
+            self.description |= {"name": first.spec.id if first.spec else type(first.unwrapped).__name__}
 
     def take(self, count: int) -> list[Env]:
         """At most `count` envs."""
-        first = self._envs[0]
-        while isinstance(first, AtariGame) and len(self._envs) < count:
-            self._envs.append(make_atari(first.game, sticky=first.sticky))
+        while self._make and len(self._envs) < count:
+            env = self._make()
+            if any(env.unwrapped is each.unwrapped for each in self._envs):
+                raise SettingError("The env's factory returned the same env twice. It must make a new one each time.")
+            self._envs.append(env)
         return self._envs[:count]
 
+    def playable(self, seeds: Iterable[int]) -> Iterable[int]:
+        """The games to play, when these are asked for."""
+        return seeds
 
-EnvSource = str | Env | EnvPool
-
-
-def pool_of(env: EnvSource) -> EnvPool:
-    return env if isinstance(env, EnvPool) else EnvPool(env)
-
-
-def varied_pool_of(env: EnvSource) -> EnvPool:
-    """For training and calibration. Greedy Atari play has at most 30 starts, unless actions are sticky."""
-    if isinstance(env, str) or (isinstance(env, AtariGame) and not env.sticky):
-        return EnvPool(env, PROTOCOL_STICKY)
-    return pool_of(env)
+    def with_noise(self, noise: float) -> "EnvPool":
+        """The same envs behind another camera."""
+        require_between("noise", noise, 0, 255)
+        pool = copy.copy(self)
+        pool.noise, pool.description = noise, self.description | {"noise": noise}
+        return pool
 
 
-def _spec_of(env: Env) -> Spec:
-    seen, actions = env.observation_space, env.action_space
-    if not isinstance(seen, gym.spaces.Box) or seen.dtype != np.uint8:
-        raise MismatchError(f"The env must show uint8 pixels, but its observation space is {seen}.")
-    if not isinstance(actions, gym.spaces.Discrete) or actions.start != 0:
-        raise MismatchError(f"The env must have discrete actions that start at 0, but its action space is {actions}.")
-    return Spec(seen.shape, int(actions.n))
+EnvSource = str | Env | EnvMaker | EnvPool
+
+
+def pool_of(
+    env: EnvSource,
+    preprocessing: str | None = None,
+    *,
+    sticky: float | None = None,
+    noise: float = 0.0,
+    layout: str | None = None,
+    varied: bool = False,
+) -> EnvPool:
+    """`preprocessing` applies if `env` is the name of an Atari game.
+
+    Greedy Atari play has at most 30 starts, so training and calibration ask for `varied` games: sticky ones.
+    """
+    if isinstance(env, EnvPool):
+        return env.with_noise(noise) if noise else env
+    named = isinstance(env, str) and is_game(env)
+    if varied and sticky is None and (named or (isinstance(env, AtariGame | WrappedAtari) and not env.sticky)):
+        sticky = PROTOCOL_STICKY
+    return EnvPool(env, sticky, noise=noise, preprocessing=preprocessing if named else None, layout=layout)
+
+
+def _maker(env: str | Env | EnvMaker, sticky: float | None, preprocessing: str | None) -> EnvMaker | None:
+    if isinstance(env, AtariGame | WrappedAtari):
+        sticky, preprocessing = env.sticky if sticky is None else sticky, preprocessing or env.preprocessing
+        env = env.game
+    if isinstance(env, str) and is_game(env):
+        return partial(make_atari, env, sticky=sticky or 0.0, preprocessing=preprocessing or "gymnasium")
+    if sticky or preprocessing:
+        raise SettingError("Sticky actions and preprocessing are settings of Atari games. Other envs play as given.")
+    if not isinstance(env, str):
+        return env if callable(env) and not isinstance(env, gym.Env) else None
+    if user_code.code_file(env):
+        return user_code.factory(env)
+    return partial(_made_by_gymnasium, env)
+
+
+def _made_by_gymnasium(name: str) -> Env:
+    try:
+        return gym.make(name)
+    except (gym.error.NameNotFound, gym.error.NamespaceNotFound):
+        raise unknown("game", name, [*all_games(), *gym.registry]) from None
+    except (gym.error.Error, ImportError, ValueError) as error:
+        raise SettingError(f"Gymnasium cannot make {name}: {' '.join(str(error).split())}") from error

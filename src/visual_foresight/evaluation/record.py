@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from visual_foresight.envs.pool import EnvSource, varied_pool_of
+from visual_foresight.envs.pool import EnvSource, pool_of
 from visual_foresight.errors import require_between
-from visual_foresight.evaluation.rollout import STEP_CAP, Game, exploring, rollout, width_for
+from visual_foresight.evaluation.game import Game
+from visual_foresight.evaluation.rollout import STEP_CAP, exploring, rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
 from visual_foresight.files import StrPath, locked_folder, require_empty, require_same_run
 from visual_foresight.frames import Array
@@ -25,8 +26,9 @@ def record(
 ) -> Recording:
     """Add games to the folder `out` until the budget, which counts what is already there, is used up."""
     require_between("explore", explore, 0, 1)
-    policy, pool, seeds = load_policy(policy), varied_pool_of(env), seeds_for("recording", seed)
-    policy.require_fits(pool.spec, "env")
+    policy, seeds = load_policy(policy), seeds_for("recording", seed)
+    pool = pool_of(env, policy.preprocessing, varied=True)
+    policy = policy.fitted_to(pool.spec, "env")
     settings = {"policy": policy.source, "env": pool.description, "explore": explore, "seed": seed}
     with locked_folder(out) as folder:
         if (folder / MANIFEST).exists():
@@ -41,23 +43,24 @@ def record(
         if total and budget.used(total) >= 1:
             return recording
 
-        running: dict[Game, tuple[list[Array], list[tuple[int, float]]]] = defaultdict(lambda: ([], []))
+        running: dict[Game, tuple[list[Array], list[tuple[Array, float]]]] = defaultdict(lambda: ([], []))
 
         def store(game: Game) -> None:
             recording.seconds = budget.seconds
-            recording.add_game(game.seed, *running.pop(game), cut=game.cut or not game.over)
+            frames, steps = running.pop(game)
+            recording.add_game(game.seed, frames, steps, cut=game.cut or not game.over or len(frames) < game.steps)
 
         fresh = (each for each in seeds if each not in stored)
         driver = exploring(explore, pool.spec)
         with progress("Recording") as report:
             for tick in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
-                newest = pool.spec.planes(tick.observations)[:, -pool.spec.colours :]
+                newest = tick.observations[:, -pool.spec.colours :]
                 steps = list(zip(tick.games, newest, tick.executed, strict=True))
                 for game, frame, action in steps[: budget.steps - total if budget.steps else None]:
                     running[game][0].append(frame.copy())
                     running[game][1].append((action, game.reward))
                     total += 1
-                    if game.over:
+                    if game.over or game.is_fresh:  # no training window may cross the start of a stack
                         store(game)
                 report(budget.used(total), f"{total:,} steps")
                 if budget.used(total) >= 1:

@@ -28,5 +28,5 @@ def rehearsed(attacker: Attacker, pool: EnvPool, policy: Policy, guard: Core | N
         views = [tick.view for tick in ticks if tick.view]
         state = State(*(torch.cat(field) for field in zip(*(each.state for each in views), strict=True)))
         view = GuardView(known, state, torch.cat([each.prediction for each in views]))
-    tracks = [Track(np.random.default_rng(seed), step=1)] * len(stacks)
+    tracks = [Track(np.random.default_rng(seed), is_fresh=False)] * len(stacks)
     return attacker.rehearsed(Scene(policy, pool.spec, attacker.eps, tracks, stacks, stacks, reference, True, view))

@@ -9,6 +9,7 @@ import torch
 from visual_foresight.evaluation import metrics
 from visual_foresight.evaluation.rollout import Tick
 from visual_foresight.frames import Array
+from visual_foresight.guard.core import Verdict
 from visual_foresight.guard.guard import Guard
 
 STEP_LOG = np.dtype(
@@ -25,15 +26,15 @@ STEP_LOG = np.dtype(
 PROMPT_OPENING, PROMPT_CLOSING = 10, 20  # steps
 
 
-def log_rows(tick: Tick, colours: int) -> list[tuple[Any, ...]]:
-    policy, verdict, blank = tick.policy, tick.verdict, torch.zeros(len(tick.games))
+def log_rows(tick: Tick, verdict: Verdict | None, colours: int) -> list[tuple[Any, ...]]:
+    meaning, blank = tick.policy.meaning, torch.zeros(len(tick.games))
     altered = fooled = tick.attacked
     if tick.attacked.any():
         altered = (tick.delivered[:, -colours:] != tick.clean[:, -colours:]).flatten(1).any(1)
-        fooled = fooled & policy.differ(tick.unguarded_actions, policy.actions(tick.clean_outputs))
+        fooled = fooled & meaning.differ(tick.unguarded_actions, meaning.actions(tick.clean_outputs))
     loss = blank
     if verdict or tick.delivered is not tick.clean:
-        loss = policy.action_loss(verdict.action if verdict else tick.unguarded_actions, tick.clean_logits)
+        loss = meaning.action_loss(verdict.action if verdict else tick.unguarded_actions, tick.clean_logits)
     judged = (verdict.score, verdict.alarm, verdict.incident) if verdict else (blank,) * 3
     return list(zip(*(column.tolist() for column in (tick.attacked, altered, fooled, loss, *judged)), strict=True))
 

@@ -31,12 +31,12 @@ def background_residual(guard: Guard) -> Guard:
     def residual(moment: Moment) -> Tensor:
         return (to_gray_levels(moment.frame) - to_gray_levels(moment.background)).abs().flatten(1).median(1).values
 
-    return _without_learning(guard, Preset(residual))
+    return without_learning(guard, Preset(residual))
 
 
 def copy_last_frame(guard: Guard) -> Guard:
     """The paper's score, with the last frame as the prediction."""
-    return _without_learning(guard, Preset(guard.file.presets["paper"].detector))
+    return without_learning(guard, Preset(guard.file.presets["paper"].detector))
 
 
 def dead_band(guard: Guard, levels: float) -> Guard:
@@ -46,7 +46,7 @@ def dead_band(guard: Guard, levels: float) -> Guard:
         last = per_game(moment.started, moment.prediction, moment.background.expand_as(moment.frame))
         return snapped(moment.frame, last, levels, moment.frame)
 
-    return _without_learning(guard, _restoring(restore))
+    return without_learning(guard, _restoring(restore))
 
 
 def usual_gray_levels(guard: Guard, count: int) -> Guard:
@@ -58,12 +58,12 @@ def usual_gray_levels(guard: Guard, count: int) -> Guard:
     def restore(moment: Moment) -> Tensor:
         return straight_through(nearest[(moment.frame * 255).round().long()], moment.frame)
 
-    return _without_learning(guard, _restoring(restore))
+    return without_learning(guard, _restoring(restore))
 
 
 def blind(guard: Guard) -> Guard:
     """The control: after a game's first frame, the guard sees only its own predictions."""
-    return _variant(guard, guard.file.predictor, _restoring(lambda moment: moment.prediction))
+    return variant(guard, guard.file.predictor, _restoring(lambda moment: moment.prediction))
 
 
 def _restoring(restoration: Restoration) -> Preset:
@@ -73,10 +73,10 @@ def _restoring(restoration: Restoration) -> Preset:
     return Preset(no_evidence, ActOnRestored(), restoration)
 
 
-def _without_learning(guard: Guard, preset: Preset) -> Guard:
-    return _variant(guard, LastFrame(guard.file.predictor.background), preset)
+def without_learning(guard: Guard, preset: Preset) -> Guard:
+    return variant(guard, LastFrame(guard.file.predictor.background), preset)
 
 
-def _variant(guard: Guard, predictor: Predictor, preset: Preset) -> Guard:
-    """It has no threshold, so it gives scores but no alarms."""
+def variant(guard: Guard, predictor: Predictor, preset: Preset) -> Guard:
+    """The same guard with other parts. Unless the preset has a threshold, it gives scores but no alarms."""
     return Guard(replace(guard.file, predictor=predictor, presets={"baseline": preset}), guard.policy, "baseline")

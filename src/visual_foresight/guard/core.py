@@ -7,11 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from visual_foresight.frames import Spec, maybe_any, per_game, pushed, remembering, straight_through, to_gray_levels
+from visual_foresight.frames import maybe_any, per_game, pushed, remembering, straight_through, to_gray_levels
 from visual_foresight.guard.parts import Moment, Recovered
 from visual_foresight.guard.presets import Preset
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
+from visual_foresight.spec import Spec
 
 GATE_WIDTH = 0.25  # of the alarm's smooth stand-in, as a share of the threshold
 
@@ -20,7 +21,7 @@ class State(NamedTuple):
     """All that a guard carries between steps. Every field has one row for each game."""
 
     frames: Tensor  # remembered frames, oldest first
-    predictions: Tensor  # a stack of past one-step predictions
+    predictions: Tensor  # a stack of past one-step predictions, for the presets that use one
     actions: Tensor  # the action taken after each remembered frame
     age: Tensor  # frames seen in this game
     last_frame: Tensor  # as it arrived
@@ -60,10 +61,11 @@ class Core:
     def initial_state(self, games: int) -> State:
         background = self.predictor.background
         blank = torch.zeros(games, device=background.device)
+        actions = blank.new_zeros(games, self.predictor.history, *self.spec.action_shape)
         return State(
             frames=background.repeat(games, max(self.predictor.history, self.spec.stack), 1, 1),
-            predictions=background.repeat(games, self.spec.stack, 1, 1),
-            actions=blank.long()[:, None].repeat(1, self.predictor.history),
+            predictions=background.repeat(games, self.spec.stack if self.preset.predicted_frames == "all" else 1, 1, 1),
+            actions=actions if self.spec.bounds else actions.long(),
             age=blank.long(),
             last_frame=background.repeat(games, 1, 1, 1),
             missed_motion=blank,
@@ -154,15 +156,17 @@ class Step:
 
     @cached_property
     def action(self) -> Tensor:
-        return self.core.policy.actions(self.recovered.outputs)
+        return self.core.policy.meaning.actions(self.recovered.outputs)
 
     @cached_property
     def remembered_state(self) -> State:
         """The next state, but for the action and the incident, which take the policy and the detector."""
         state, moment = self.state, self.moment
+        if self.core.preset.predicted_frames == "all":
+            state = state._replace(predictions=remembering(state.predictions, moment.prediction, moment.started))
+        same_depth = state.frames.shape == moment.remembered.shape
         return state._replace(
-            frames=remembering(state.frames, moment.restored_frame, moment.started),
-            predictions=remembering(state.predictions, moment.prediction, moment.started),
+            frames=moment.restored if same_depth else remembering(state.frames, moment.restored_frame, moment.started),
             actions=per_game(moment.started, state.actions, torch.zeros_like(state.actions)).roll(-1, 1),
             age=state.age + (moment.started | self.usable),
             last_frame=moment.rounded_frame,

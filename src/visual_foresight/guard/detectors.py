@@ -24,7 +24,7 @@ class ActionDistance:
     """The paper's detector: how differently the policy would act on the delivered and the predicted stack."""
 
     distance: str = "l1"
-    temperature: float = 1.0
+    temperature: float | None = None  # `calibrate` sets it, unless it is given
 
     def __post_init__(self) -> None:
         choose("distance", self.distance, DISTANCES)
@@ -34,7 +34,9 @@ class ActionDistance:
         return self.between(moment.policy, moment.delivered_outputs, moment.predicted_outputs)
 
     def between(self, policy: Policy, first: Tensor, second: Tensor) -> Tensor:
-        p, q = ((policy.logits(outputs) / self.temperature).softmax(1) for outputs in (first, second))
+        if policy.output == "actions":
+            return (policy.logits(first) - policy.logits(second)).abs().sum(1)
+        p, q = ((policy.logits(outputs) / (self.temperature or 1)).softmax(1) for outputs in (first, second))
         return DISTANCES[self.distance](p, q)
 
 
@@ -42,14 +44,14 @@ class ActionDistance:
 class ActionsAndPixels(ActionDistance):
     """Five kinds of evidence about the newest frame.
 
-    The first three compare it with the firm guess at it; against the bare prediction, every honest surprise would count.
+    The first three compare it with the firm guess; against the bare prediction, every honest surprise would count.
     """
 
     def __call__(self, moment: Moment) -> Tensor:
         frame, guess = moment.rounded_frame, moment.guess.firm
         taken_out = (frame - guess).abs() * 255
         # One side of the comparison is the stack that is acted on, so it takes one more pass of the policy, not two.
-        other_outputs = moment.policy(moment.after_history(per_game(moment.trusted, guess, frame)))
+        other_outputs = moment.outputs_beside_restored(moment.after_history(per_game(moment.trusted, guess, frame)))
         kinds = (
             self.between(moment.policy, other_outputs, moment.restored_outputs),
             taken_out.clamp(max=1).mean((1, 2, 3)),  # many pixels, each a little off

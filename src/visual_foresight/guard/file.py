@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from visual_foresight.errors import MismatchError
 from visual_foresight.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
-from visual_foresight.frames import Spec
 from visual_foresight.guard.presets import Preset
 from visual_foresight.guard.probes import Probes
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.stored import pack_predictor, unpack_predictor
+from visual_foresight.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +20,15 @@ class GuardFile:
     policy: Header  # its source and kind of output
     env: Header  # the game and preprocessing that it was calibrated on
     training: Header  # of the predictor
+    verdict: Header | None = None  # from `fit`
 
     def save(self, path: StrPath) -> None:
         header, tensors = pack_predictor(self.predictor, self.spec)
         presets = {name: preset.to_header() for name, preset in self.presets.items()}
         header |= {"presets": presets, "policy": self.policy, "env": self.env, "training": self.training}
-        save_tensors(path, "guard", header, tensors | prefixed("probes", self.probes._asdict()))
+        save_tensors(
+            path, "guard", header | {"verdict": self.verdict}, tensors | prefixed("probes", self.probes._asdict())
+        )
 
     @classmethod
     def load(cls, path: StrPath) -> "GuardFile":
@@ -37,7 +40,8 @@ class GuardFile:
             if probes.stacks.shape[1:] != spec.stack_shape or probes.gaps.shape != (len(probes.stacks), spec.actions):
                 raise ValueError("its probes do not fit its spec")
             policy, env, training = (dict(header[name]) for name in ("policy", "env", "training"))
-            return cls(spec, predictor.eval().requires_grad_(False), presets, probes, policy, env, training)
+            predictor.eval().requires_grad_(False)
+            return cls(spec, predictor, presets, probes, policy, env, training, header["verdict"])
 
 
 def require_same_game(owner: str, made_for: Header, env: Header) -> None:

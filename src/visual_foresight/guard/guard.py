@@ -8,20 +8,22 @@ import torch
 from torch import Tensor, nn
 
 from visual_foresight import zoo
-from visual_foresight.errors import ObservationError, SettingError, choose, require_positive, unknown
+from visual_foresight.errors import MismatchError, ObservationError, SettingError, choose, require_positive, unknown
 from visual_foresight.files import Header, StrPath
-from visual_foresight.frames import Array, Spec, as_array, refuse_byte_scale
+from visual_foresight.frames import Array, as_array, refuse_byte_scale
 from visual_foresight.guard.core import Core
 from visual_foresight.guard.file import GuardFile, require_same_game
+from visual_foresight.guard.graph import GraphCore
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
+from visual_foresight.spec import Spec
 
-RUNTIMES = ("torch",)
+RUNTIMES = ("torch", "onnx")
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    action: int
+    action: Any  # an int, or an array if actions are continuous
     alarm: bool  # about this step
     score: float  # infinite for a lost frame
     incident: bool  # debounced: the state to page an operator on
@@ -46,8 +48,9 @@ class Decisions:
 class BatchedGuard:
     """One guard over several envs. Make one with `Guard.batched`."""
 
-    def __init__(self, core: Core, envs: int) -> None:
+    def __init__(self, core: Core, envs: int, runtime: str = "torch") -> None:
         require_positive("The number of envs", envs)
+        self._runner = GraphCore(core, envs) if runtime == "onnx" else core
         self._core, self._envs = core, envs
         self._eight_bit = True
         self.reset()
@@ -66,7 +69,7 @@ class BatchedGuard:
             state = state.after(self._actions(executed))
         if first is not None:
             state = core.restart(state, self._one_per_env("first", first).bool())
-        self._state, verdict = core.step(state, stacks)
+        self._state, verdict = self._runner.step(state, stacks)
         return Decisions(
             action=verdict.action.cpu().numpy(),
             alarm=verdict.alarm.cpu().numpy(),
@@ -74,7 +77,7 @@ class BatchedGuard:
             incident=verdict.incident.cpu().numpy().copy(),
             observation=core.spec.from_batch(verdict.observation, self._eight_bit),
             outputs=verdict.outputs.cpu().numpy(),
-            prediction=core.spec.from_batch(verdict.prediction, self._eight_bit)[:, 0],
+            prediction=core.spec.frames_from_batch(verdict.prediction, self._eight_bit),
         )
 
     def _stacks(self, obs: Any) -> Tensor:
@@ -101,27 +104,37 @@ class BatchedGuard:
         return stacks
 
     def _actions(self, executed: Any) -> Tensor:
-        actions, count = self._one_per_env("executed", executed), self._core.spec.actions
+        spec = self._core.spec
+        actions, count = self._one_per_env("executed", executed, spec.action_shape), spec.actions
+        if spec.bounds:
+            if not actions.isfinite().all():
+                raise SettingError(f"executed must be finite, not {actions.tolist()}.")
+            return self._core.policy.meaning.in_range(actions.float())
         if actions.is_floating_point() or actions.min() < 0 or actions.max() >= count:
             raise SettingError(f"executed must be among the actions 0 to {count - 1}, not {actions.tolist()}.")
         return actions.long()
 
-    def _one_per_env(self, name: str, value: Any) -> Tensor:
+    def _one_per_env(self, name: str, value: Any, shape: tuple[int, ...] = ()) -> Tensor:
         array = as_array(value)
-        if array.shape != (self._envs,) or array.dtype.kind not in "biuf":
-            raise SettingError(f"{name} must be one number for each of the {self._envs} envs, not {value!r}.")
+        if array.shape != (self._envs, *shape) or array.dtype.kind not in "biuf":
+            wanted = f"{shape[0]} numbers" if shape else "one number"
+            raise SettingError(f"{name} must be {wanted} for each of the {self._envs} envs, not {value!r}.")
         return torch.tensor(array.tolist(), device=self._core.policy.device)
 
 
 class Guard:
     """Stands between one env and a policy. Make one with `Guard.load` or `fit`."""
 
-    def __init__(self, file: GuardFile, policy: Policy, preset: str = "default", monitor: bool = False) -> None:
-        policy.require_fits(file.spec, "guard")
+    def __init__(
+        self, file: GuardFile, policy: Policy, preset: str = "default", monitor: bool = False, runtime: str = "torch"
+    ) -> None:
+        if runtime not in RUNTIMES:
+            raise unknown("runtime", runtime, RUNTIMES)
+        policy = policy.fitted_to(file.spec, "guard")
         file.probes.require_match(policy)
         if isinstance(file.predictor, nn.Module):
             file.predictor.to(policy.device)
-        self.file, self.policy, self.preset = file, policy, preset
+        self.file, self.policy, self.preset, self.runtime = file, policy, preset, runtime
         self.core = Core(policy, file.predictor, file.spec, choose("preset", preset, file.presets), monitor)
         self._single = self.batched(1)
 
@@ -139,10 +152,9 @@ class Guard:
         """Open a `zoo:` name or a guard file. A guard made for a `zoo:` policy finds that policy itself.
 
         With `monitor`, the guard raises alarms but never changes an action.
-        `threads` sets torch's thread count, which holds for the whole process.
+        `runtime` is "torch", or "onnx", which is faster on a CPU and takes a second or two to start.
+        `threads` sets the thread count of both; torch's holds for the whole process.
         """
-        if runtime not in RUNTIMES:
-            raise unknown("runtime", runtime, RUNTIMES)
         require_positive("threads", threads)
         file = GuardFile.load(zoo.resolve(source, "guard"))
         if policy is None:
@@ -151,19 +163,26 @@ class Guard:
                 raise SettingError(f"{source} needs its policy ({policy}): Guard.load(source, policy).")
         if threads:
             torch.set_num_threads(threads)
-        return cls(file, load_policy(policy), preset, monitor)
+        return cls(file, load_policy(policy), preset, monitor, runtime)
 
     @property
     def threshold(self) -> float:
         """An alarm is a score strictly above this."""
         return self.core.preset.threshold
 
+    @property
+    def verdict(self) -> Header | None:
+        """How the guard did on held-out games, if `fit` made it."""
+        return self.file.verdict
+
     def require_fits(self, policy: Policy, spec: Spec, env: Header) -> None:
         """Raise unless the guard was made for this policy, in an env like this one."""
         require_same_game("guard", self.file.env, env)
+        made_for, given = self.file.env.get("preprocessing"), env.get("preprocessing")
+        if made_for and given and made_for != given:
+            raise MismatchError(f"The guard was calibrated on frames preprocessed as {made_for}, not as {given}.")
         self.file.spec.require_same("guard", spec, "env")
-        policy.require_fits(spec, "env")
-        self.file.probes.require_match(policy)
+        self.file.probes.require_match(policy.fitted_to(spec, "env"))
 
     def save(self, path: StrPath) -> None:
         """Write the predictor and every preset to one file."""
@@ -173,15 +192,17 @@ class Guard:
         """Call this at the start of each episode."""
         self._single.reset()
 
-    def step(self, obs: Any, *, executed: int | None = None) -> Decision:
+    def step(self, obs: Any, *, executed: Any = None) -> Decision:
         """Decide on one whole observation: uint8, float in [0, 1], or `None` for a lost frame.
 
         `executed` is the action really taken at the last step, when it was not the guard's.
         """
-        batch = self._single.step([obs], executed=None if executed is None else as_array(executed).reshape(-1))
+        if executed is not None:
+            executed = as_array(executed).reshape((1, -1) if self.core.spec.bounds else -1)
+        batch = self._single.step([obs], executed=executed)
         rows = (getattr(batch, field.name)[0] for field in fields(Decision))
         return Decision(*(row if row.ndim else row.item() for row in rows))
 
     def batched(self, n: int) -> BatchedGuard:
         """The same guard over `n` envs, with a state of its own."""
-        return BatchedGuard(self.core, n)
+        return BatchedGuard(self.core, n, self.runtime)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from visual_foresight.frames import per_game, remembering, to_gray_levels
@@ -86,6 +87,13 @@ class Moment:
     @cached_property
     def restored_outputs(self) -> Tensor:
         return self.policy(self.restored)
+
+    def outputs_beside_restored(self, stacks: Tensor) -> Tensor:
+        """The policy's outputs on `stacks`. If those on the restored stack are still due, one pass gives both."""
+        if "restored_outputs" in vars(self):
+            return self.policy(stacks)
+        outputs, vars(self)["restored_outputs"] = self.policy(torch.cat([stacks, self.restored])).chunk(2)
+        return outputs
 
     def after_history(self, frame: Tensor) -> Tensor:
         """A stack of the remembered frames and `frame`."""

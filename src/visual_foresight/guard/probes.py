@@ -15,7 +15,7 @@ WIDEST_GAP = 20.0  # beyond this, probabilities underflow and no longer match th
 
 class Probes(NamedTuple):
     stacks: Tensor  # uint8
-    gaps: Tensor  # each action's logit, less the best one's
+    gaps: Tensor  # each action's logit, less the best one's; or a continuous action, as shares of its range
 
     @classmethod
     def of(cls, policy: Policy, stacks: Tensor) -> "Probes":
@@ -39,4 +39,6 @@ class Probes(NamedTuple):
 @torch.no_grad()
 def _gaps(policy: Policy, stacks: Tensor) -> Tensor:
     logits = policy.logits(policy(stacks.to(policy.device) / 255)).cpu()
+    if policy.output == "actions":
+        return logits
     return (logits - logits.amax(1, keepdim=True)).clamp_min(-WIDEST_GAP)

@@ -63,7 +63,7 @@ class SnapToForesight:
 
     def _noise_levels(self, frame: Tensor, prediction: Tensor, background: Tensor) -> Tensor:
         misfit = torch.minimum((frame - prediction).abs(), (frame - background).abs()).flatten(1)
-        noisiest = misfit.topk(max(1, round(misfit.shape[1] * self.noisy_share)), sorted=False).values
+        noisiest = misfit.topk(max(1, round(int(misfit.shape[1]) * self.noisy_share)), sorted=False).values
         return (noisiest.amin(1) * 255).round()[:, None, None, None]
 
 

@@ -45,11 +45,17 @@ class DQN(nn.Module):
                     layer.bias.zero_()
 
     def forward(self, stacks: Tensor) -> Tensor:
+        return self.values(self.dropout(self.hidden(self.dropout(self.features(stacks))).relu()))
+
+    def features(self, stacks: Tensor) -> Tensor:
         centred = (stacks - self.mean_frame).mul_(INPUT_GAIN).contiguous(memory_format=torch.channels_last)
-        features = self.convolutions(centred).permute(0, 2, 3, 1).flatten(1)
-        outputs: Tensor = self.head(self.dropout(self.hidden(self.dropout(features)).relu()))
-        value, advantages = outputs[:, :1], outputs[:, 1:]
-        return value + advantages - advantages.mean(1, keepdim=True)
+        maps: Tensor = self.convolutions(centred)
+        return maps.permute(0, 2, 3, 1).flatten(1)
+
+    def values(self, hidden: Tensor) -> Tensor:
+        outputs: Tensor = self.head(hidden)
+        value, advantages = outputs[..., :1], outputs[..., 1:]
+        return value + advantages - advantages.mean(-1, keepdim=True)
 
 
 def save_agent(path: StrPath, network: DQN, training: Mapping[str, Any]) -> None:

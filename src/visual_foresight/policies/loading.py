@@ -1,50 +1,97 @@
-"""From a name, a file or a module to a `Policy`."""
+"""From a name, a file, a module, a model or a function to a `Policy`."""
 
-import copy
 import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from visual_foresight import zoo
+from visual_foresight import user_code, zoo
 from visual_foresight.devices import pick_device
-from visual_foresight.errors import SettingError
-from visual_foresight.files import StrPath
-from visual_foresight.frames import Spec
-from visual_foresight.policies.dqn import INPUT_SHAPE, load_agent
+from visual_foresight.errors import MismatchError, SettingError
+from visual_foresight.policies import hub, sb3
+from visual_foresight.policies.copying import copied
+from visual_foresight.policies.found import Found
 from visual_foresight.policies.policy import OUTPUT_KINDS, Policy
+from visual_foresight.policies.reading import read_policy
 
-PolicySource = StrPath | nn.Module | Policy
+PolicySource = Any  # what `load_policy` takes
 
 
 def load_policy(
     source: PolicySource,
     *,
     output: str | None = None,
-    input_range: float = 1,
+    input_range: float | None = None,
+    trust: bool = False,
     device: str | torch.device | None = None,
 ) -> Policy:
-    """A policy from a `zoo:` name, a file that `train-agent` wrote, or a torch module.
+    """A policy from a torch module, a Stable-Baselines3 model, a function, or a name.
 
-    A module takes a channel-first float batch in [0, `input_range`], and `output` says what it returns:
-    "q_values", "logits" or "probs". It is copied, so the original keeps its mode, gradients and device.
+    A name is `zoo:pong`, `hf:owner/name`, `file.py:factory`, or a file of ours, SB3, CleanRL, ONNX, TorchScript or
+    torch.export. The last two run code, and need `trust`.
+
+    Where the source does not say so itself, it takes a channel-first float batch in [0, `input_range`] (1 unless
+    given), and `output` says what it returns: "q_values", "logits", "probs", or "actions" for a continuous policy.
+    A module is copied, so the original keeps its mode, gradients and device.
     """
+    if user_code.code_file(source):
+        source = user_code.factory(source)()
     if isinstance(source, Policy):
         return source
-    where = pick_device(device)
+    where, (found, name) = pick_device(device), _find(source, output, trust)
+    for setting, given, known in (("output", output, found.output), ("input_range", input_range, found.input_range)):
+        if None not in (given, known) and given != known:
+            raise SettingError(f"{name} says itself that its {setting} is {known}. Leave out output and input_range.")
+    if not (output := output or found.output):
+        raise SettingError(f"Say what {name} returns: output= (or --output) one of {', '.join(OUTPUT_KINDS)}.")
+    network = _frozen(found.network, where) if isinstance(found.network, nn.Module) else found.network
+    input_range = next(each for each in (input_range, found.input_range, 1) if each is not None)
+    return Policy(network, output, where, input_range, name, found.input_shape, found.preprocessing, found.bounds)
+
+
+def policy_file(source: str | os.PathLike[str]) -> Path:
+    """The file behind a policy's name."""
+    if hub.is_name(source):
+        return hub.download(str(source))
+    return user_code.code_file(source) or zoo.resolve(source, "agent")
+
+
+def _find(source: PolicySource, output: str | None, trust: bool) -> tuple[Found, str]:
+    if isinstance(source, str | os.PathLike):
+        name = str(source) if hub.is_name(source) else zoo.label(source, "agent")
+        return read_policy(policy_file(source), output, trust), name
+    name = getattr(source, "__name__", type(source).__name__)
+    if sb3.is_live_model(source):
+        return sb3.read_live_model(source), name
     if isinstance(source, nn.Module):
-        if output is None:
-            raise SettingError(f"Say what the module returns: output= one of {', '.join(OUTPUT_KINDS)}.")
-        return Policy(_frozen(copy.deepcopy(source), where), output, where, input_range, source=type(source).__name__)
-    if not isinstance(source, str | os.PathLike):
-        raise SettingError(f"A policy is a zoo: name, a file or a torch module, not a {type(source).__name__}.")
-    if output not in (None, "q_values") or input_range != 1:
-        raise SettingError(f"{source} says itself what it takes and returns. Leave out output and input_range.")
-    path = zoo.resolve(source, "agent")
-    network, _ = load_agent(path)
-    spec = Spec(INPUT_SHAPE, network.actions)
-    return Policy(_frozen(network, where), "q_values", where, spec=spec, source=zoo.label(source, "agent"))
+        for layer in source.modules():
+            if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+                raise MismatchError(
+                    f"{name} is recurrent ({type(layer).__name__}); only stateless policies can be guarded."
+                )
+        return Found(copied(source)), name
+    if callable(source):
+        return Found(_as_network(source)), name
+    raise SettingError(f"A policy is a name, a file, a torch module, an SB3 model or a function, not a {name}.")
+
+
+def _as_network(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Tensor]:
+    def network(batch: Tensor) -> Any:
+        try:
+            outputs = function(batch)
+        except RuntimeError:
+            if not batch.requires_grad:
+                raise
+            outputs = function(batch.detach())  # it leaves torch, so it has no gradients to give
+        return outputs if isinstance(outputs, tuple | dict) else torch.as_tensor(outputs).to(batch)
+
+    return network
 
 
 def _frozen(module: nn.Module, device: torch.device) -> nn.Module:
-    return module.to(device, torch.float32).eval().requires_grad_(False)
+    for parameter in module.to(device, torch.float32).eval().parameters():
+        parameter.requires_grad_(False)
+    return module

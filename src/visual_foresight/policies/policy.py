@@ -1,16 +1,19 @@
 """A network, and what its outputs mean."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from visual_foresight.errors import MismatchError, ObservationError, SettingError, unknown
-from visual_foresight.frames import Layout, Spec, as_array, refuse_byte_scale
+from visual_foresight.frames import as_array, refuse_byte_scale
+from visual_foresight.policies.outputs import Continuous, Discrete
+from visual_foresight.spec import Bounds, Layout, Spec, actions_in_words, readings
 
-OUTPUT_KINDS = ("q_values", "logits", "probs")
+OUTPUT_KINDS = ("q_values", "logits", "probs", "actions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +24,11 @@ class Policy:
     output: str
     device: torch.device
     input_range: float = 1
-    spec: Spec | None = None  # known for our own agents
-    source: str | None = None  # a `zoo:` name, or the name of a file or class
+    source: str | None = None  # a `zoo:` or `hf:` name, or the name of a file or class
+    # What its file says, if it does.
+    input_shape: tuple[int, ...] | None = None  # channel-first
+    preprocessing: str | None = None  # of Atari frames
+    bounds: Bounds | None = None
 
     def __post_init__(self) -> None:
         if self.output not in OUTPUT_KINDS:
@@ -35,59 +41,66 @@ class Policy:
         # Always a new tensor: users' networks may scale their input in place.
         return self.network(batch * self.input_range)
 
+    @cached_property
+    def meaning(self) -> Discrete | Continuous:
+        if self.output == "actions":
+            return Continuous(torch.tensor(self.bounds, device=self.device) if self.bounds else None)
+        return Discrete(self.output == "probs")
+
     def logits(self, outputs: Tensor) -> Tensor:
-        """Outputs on the scale that softmax takes, so that probabilities never pass through it twice."""
-        return outputs.clamp_min(torch.finfo(outputs.dtype).tiny).log() if self.output == "probs" else outputs
+        """Outputs on the scale that scores and attacks work on."""
+        return self.meaning.logits(outputs)
 
-    def actions(self, outputs: Tensor) -> Tensor:
-        """The greedy ones."""
-        return outputs.argmax(1)
-
-    def differ(self, actions: Tensor, others: Tensor) -> Tensor:
-        return actions != others
-
-    def action_loss(self, actions: Tensor, reference: Tensor) -> Tensor:
-        """0 for the action that `reference` likes best, and 1 for the one that it likes least."""
-        best = reference.amax(1)
-        return (best - reference.gather(1, actions[:, None])[:, 0]) / (best - reference.amin(1)).clamp_min(1e-12)
-
-    def stakes(self, logits: Tensor) -> Tensor:
-        """How much the choice of action matters at each step."""
-        chances = logits.softmax(1)
-        return chances.amax(1) - chances.amin(1)
-
-    def disagreement(self, logits: Tensor, reference: Tensor) -> Tensor:
-        """The mean squared difference in what decides the action: a shift of all logits alike does not count."""
-        return (logits - reference).var(1, correction=0)
-
-    def gives_gradients(self, spec: Spec) -> bool:
+    def gives_gradients(self, layout: Layout) -> bool:
         with torch.enable_grad():
-            return self(torch.full((2, *spec.stack_shape), 0.5, device=self.device, requires_grad=True)).requires_grad
+            return self(self._gray(layout).requires_grad_()).requires_grad
 
     @torch.no_grad()
-    def act(self, obs: Any) -> int:
-        """The greedy action for one observation, with no guard."""
+    def act(self, obs: Any) -> Any:
+        """The greedy action for one observation, with no guard: an int, or an array if actions are continuous."""
         observation = as_array(obs)
-        batch = (self.spec or Layout(observation.shape)).to_batch(observation[None], self.device)
+        batch = self._layout_of(observation.shape).to_batch(observation[None], self.device)
         if observation.dtype.kind == "f":
             refuse_byte_scale(batch)
             if not batch.isfinite().all():
                 raise ObservationError("The observation holds NaN or infinite pixels.")
-        return int(self._checked_outputs(batch).argmax())
+        action = self.meaning.actions(self._checked_outputs(batch))[0]
+        return action.cpu().numpy() if action.ndim else int(action)
 
     @torch.no_grad()
-    def require_fits(self, spec: Spec, owner: str) -> None:
-        """Raise unless the policy takes the observations of `owner` and gives one output for each of its actions."""
-        if self.spec:
-            self.spec.require_same("policy", spec, owner)
-            return
-        actions = self._checked_outputs(torch.full((2, *spec.stack_shape), 0.5, device=self.device)).shape[1]
-        Spec(spec.shape, actions).require_same("policy", spec, owner)
+    def count_outputs(self, layout: Layout) -> int:
+        return self._checked_outputs(self._gray(layout)).shape[1]
+
+    def fitted_to(self, spec: Spec, owner: str) -> "Policy":
+        """The policy with the action range of `owner`, once it is known to fit its observations and actions."""
+        if self.input_shape not in (None, spec.stack_shape):
+            raise MismatchError(
+                f"The policy takes observations of shape {self.input_shape}, channels first, "
+                f"but the {owner} has {spec.stack_shape}."
+            )
+        ours = actions_in_words(self.count_outputs(spec), self.output == "actions")
+        if ours != (theirs := actions_in_words(spec.actions, bool(spec.bounds))):
+            raise MismatchError(f"The policy has {ours}, but the {owner} has {theirs}.")
+        if self.bounds:
+            replace(spec, bounds=self.bounds).require_same("policy", spec, owner)
+        return self if self.bounds == spec.bounds else replace(self, bounds=spec.bounds)
+
+    def _gray(self, layout: Layout) -> Tensor:
+        return torch.full((2, *layout.stack_shape), 0.5, device=self.device)
+
+    def _layout_of(self, shape: tuple[int, ...]) -> Layout:
+        """Colours do not matter here: only where the channels are."""
+        candidates = [each for each in readings(shape) if self.input_shape in (None, each.stack_shape)]
+        if not candidates:
+            raise ObservationError(f"Expected an observation of shape {self.input_shape}, got {shape}.")
+        if len({each.layout.endswith("last") for each in candidates}) > 1:
+            raise ObservationError(f"The channels of an observation of shape {shape} could be first or last.")
+        return candidates[0]
 
     def _checked_outputs(self, batch: Tensor) -> Tensor:
         try:
             outputs: object = self(batch)
-        except (RuntimeError, ValueError, TypeError) as error:
+        except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise MismatchError(f"The policy fails on a batch of shape {tuple(batch.shape)}: {cause}") from error
         if not isinstance(outputs, Tensor) or outputs.ndim != 2 or len(outputs) != len(batch):
@@ -96,5 +109,9 @@ class Policy:
         if self.output == "probs" and (outputs.min() < 0 or (outputs.sum(1) - 1).abs().max() > 1e-2):
             raise MismatchError(
                 'The policy\'s outputs are not probabilities. Load it with output="logits" or "q_values".'
+            )
+        if self.output in ("logits", "q_values") and outputs.min() > 0 and (outputs.sum(1) - 1).abs().max() < 1e-5:
+            raise MismatchError(
+                'The policy\'s outputs are probabilities, and must not pass softmax again. Load it with output="probs".'
             )
         return outputs

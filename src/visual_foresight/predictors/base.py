@@ -13,8 +13,9 @@ class Predictor(Protocol):
     def __call__(self, frames: Tensor, actions: Tensor) -> Tensor:
         """The next frame, (games, colours, height, width).
 
-        `frames` is (games, history * colours, height, width). `actions` is (games, history): the action taken
-        after each of those frames. Before a game's start, its first frame repeats and the action is 0.
+        `frames` is (games, history * colours, height, width). `actions` is (games, history), with a third axis
+        if they are continuous: the action taken after each of those frames.
+        Before a game's start, its first frame repeats and the action is 0.
         """
         ...
 

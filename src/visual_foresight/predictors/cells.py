@@ -12,10 +12,12 @@ def cell_grid(frame_shape: tuple[int, int, int]) -> tuple[int, int]:
 
 
 def padded_to_cells(frames: Tensor) -> Tensor:
-    padding = (0, -frames.shape[3] % CELL, 0, -frames.shape[2] % CELL)
+    height, width = map(int, frames.shape[2:])  # in a trace, sizes are tensors
+    padding = (0, -width % CELL, 0, -height % CELL)
     return functional.pad(frames, padding) if any(padding) else frames
 
 
 def from_cells(cells: Tensor, like: Tensor) -> Tensor:
     """Planes of the height and width of `like`."""
-    return functional.pixel_shuffle(cells.contiguous(), CELL)[:, :, : like.shape[2], : like.shape[3]]
+    height, width = map(int, like.shape[2:])
+    return functional.pixel_shuffle(cells.contiguous(), CELL)[:, :, :height, :width]

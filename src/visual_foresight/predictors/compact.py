@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from visual_foresight.errors import require_between
-from visual_foresight.frames import Spec
+from visual_foresight.predictors.actions import action_features
 from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, padded_to_cells
 from visual_foresight.predictors.corrector import Corrector
+from visual_foresight.spec import Spec
 
 ACTION_FEATURES = 64
 LINE_REACH = 7
@@ -36,8 +37,8 @@ class Block(nn.Module):
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
         self.modulation = nn.Linear(ACTION_FEATURES, 2 * channels)
 
-    def forward(self, cells: Tensor, action_features: Tensor) -> Tensor:
-        scale, shift = self.modulation(action_features)[:, :, None, None].chunk(2, dim=1)
+    def forward(self, cells: Tensor, moves: Tensor) -> Tensor:
+        scale, shift = self.modulation(moves)[:, :, None, None].chunk(2, dim=1)
         hidden = torch.addcmul(shift, self.first(cells), 1 + scale).relu()
         change: Tensor = self.second(hidden)
         return cells + change
@@ -52,7 +53,7 @@ class Lines(nn.Module):
         self.columns = nn.Conv2d(channels, channels, (1, LINE_REACH), padding="same")
 
     def forward(self, cells: Tensor) -> Tensor:
-        height, width = cells.shape[2:]
+        height, width = map(int, cells.shape[2:])  # in a trace, sizes are tensors
         rows: Tensor = self.rows(functional.max_pool2d(cells, (1, width)))
         columns: Tensor = self.columns(functional.max_pool2d(cells, (height, 1)))
         return cells + rows + columns
@@ -66,7 +67,7 @@ class CompactPredictor(nn.Module):
 
     def __init__(self, spec: Spec, config: CompactConfig) -> None:
         super().__init__()
-        self.config, self.history, self._actions = config, config.history, spec.actions
+        self.config, self.history, self._spec = config, config.history, spec
         colours = spec.colours
         self.register_buffer("background", torch.zeros(spec.frame_shape))
         self.encoder = nn.Conv2d(config.history * colours, config.channels, CELL, CELL)
@@ -87,9 +88,9 @@ class CompactPredictor(nn.Module):
     def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
         foreground = frames - self.background.repeat(self.history, 1, 1)
         cells = self.encoder(padded_to_cells(foreground)) * GAIN + self.position
-        action_features = self.action_encoder(functional.one_hot(actions, self._actions).flatten(1).float()).relu()
+        moves = self.action_encoder(action_features(actions, self._spec).flatten(1)).relu()
         for block in self.blocks:
-            cells = block(self.lines(cells) if block is self.blocks[-1] else cells, action_features)
+            cells = block(self.lines(cells) if block is self.blocks[-1] else cells, moves)
         keep, paint = from_cells(self.decoder(cells), frames).chunk(2, dim=1)
         return self.background + torch.lerp(paint / GAIN, foreground[:, -len(self.background) :], keep.sigmoid())
 

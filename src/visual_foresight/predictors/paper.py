@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from visual_foresight.errors import MismatchError
-from visual_foresight.frames import Spec
+from visual_foresight.predictors.actions import action_features
+from visual_foresight.spec import Spec
 
 FRAME_SHAPE = (1, 84, 84)
 CODE_SHAPE = (64, 10, 10)
@@ -26,7 +27,7 @@ class PaperPredictor(nn.Module):
         super().__init__()
         if spec.frame_shape != FRAME_SHAPE:
             raise MismatchError(f"The paper's predictor needs 84x84 gray frames, not {spec.shape}. Use `compact`.")
-        self.config, self.history = config, 4
+        self.config, self.history, self._spec = config, 4, spec
         self.register_buffer("background", torch.zeros(FRAME_SHAPE))
         self.encoder = nn.Sequential(
             nn.Conv2d(self.history, 64, 6, 2),
@@ -40,7 +41,7 @@ class PaperPredictor(nn.Module):
             nn.ReLU(),
             nn.Linear(1024, FACTORS),
         )
-        self.action_factors = nn.Embedding(spec.actions, FACTORS)
+        self.action_factors = nn.Parameter(torch.randn(spec.actions, FACTORS))
         self.decoder = nn.Sequential(
             nn.Linear(FACTORS, 1024),
             nn.Linear(1024, 6400),
@@ -63,6 +64,7 @@ class PaperPredictor(nn.Module):
         return frames.mean(0)
 
     def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
-        factors = self.encoder(frames - self.background) * self.action_factors(actions[:, -1])
+        moves = action_features(actions, self._spec)[:, -1] @ self.action_factors
+        factors = self.encoder(frames - self.background) * moves
         foreground: Tensor = self.decoder(factors)
         return self.background + foreground

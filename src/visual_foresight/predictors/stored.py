@@ -9,14 +9,19 @@ from torch import Tensor
 
 from visual_foresight.errors import SettingError, choose
 from visual_foresight.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
-from visual_foresight.frames import Spec
+from visual_foresight.predictors.autoencoder import Autoencoder
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.compact import CompactPredictor
 from visual_foresight.predictors.paper import PaperPredictor
+from visual_foresight.spec import Spec
 
-Network = CompactPredictor | PaperPredictor
+Network = CompactPredictor | PaperPredictor | Autoencoder
 
-PREDICTORS: dict[str, type[Network]] = {"compact": CompactPredictor, "paper": PaperPredictor}
+PREDICTORS: dict[str, type[Network]] = {
+    "compact": CompactPredictor,
+    "paper": PaperPredictor,
+    "autoencoder": Autoencoder,
+}
 
 
 def build_predictor(kind: str, spec: Spec, settings: Mapping[str, Any] | None = None) -> Network:

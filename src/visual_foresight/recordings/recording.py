@@ -1,8 +1,10 @@
 """Games on disk: two files that only grow, and a manifest that says how much of them counts."""
 
 import os
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,10 @@ import numpy as np
 
 from visual_foresight.errors import FileError
 from visual_foresight.files import Header, StrPath, load_json, reading, save_json, writing
-from visual_foresight.frames import Array, Spec
+from visual_foresight.frames import Array
+from visual_foresight.spec import Spec
 
 MANIFEST, FRAMES, STEPS = "recording.json", "frames.bin", "steps.bin"
-STEP_TYPE = np.dtype([("action", "<i4"), ("reward", "<f4")])
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Recording:
         self.folder, self.spec, self.settings = Path(folder), spec, settings
         self.games: list[RecordedGame] = []
         self.seconds = 0.0
+        self._step_type = np.dtype([("action", "<f4" if spec.bounds else "<i4", spec.action_shape), ("reward", "<f4")])
 
     @classmethod
     def open(cls, folder: StrPath) -> "Recording":
@@ -60,10 +63,10 @@ class Recording:
     @cached_property
     def steps(self) -> Array:
         """Fields `action` and `reward`."""
-        return np.fromfile(self.folder / STEPS, STEP_TYPE, count=len(self))
+        return np.fromfile(self.folder / STEPS, self._step_type, count=len(self))
 
-    def add_game(self, seed: int, frames: list[Array], steps: list[tuple[int, float]], cut: bool) -> None:
-        table = np.array(steps, STEP_TYPE)
+    def add_game(self, seed: int, frames: list[Array], steps: list[tuple[Any, float]], cut: bool) -> None:
+        table = np.array(steps, self._step_type)
         contents = {FRAMES: frames, STEPS: [table]}
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -80,6 +83,20 @@ class Recording:
         for cached in ("frames", "steps"):
             self.__dict__.pop(cached, None)
 
+    def parts(self, borders: Sequence[float]) -> list["Recording"]:
+        """Read-only stretches between the given shares of its steps. A game that spans a border is cut in two."""
+        parts, ends = [], np.cumsum([game.steps for game in self.games]).tolist()
+        for first, last in pairwise(round(share * len(self)) for share in borders):
+            part = Recording(self.folder, self.spec, self.settings)
+            for game, end in zip(self.games, ends, strict=True):
+                if (steps := min(end, last) - max(end - game.steps, first)) > 0:
+                    part.games.append(replace(game, steps=steps, cut=game.cut or steps < game.steps))
+            if len(part) < 2:
+                raise FileError(f"The log holds only {len(self)} steps, too few to fit a guard on.")
+            part.frames, part.steps = self.frames[first:last], self.steps[first:last]
+            parts.append(part)
+        return parts
+
     def summary(self) -> dict[str, Any]:
         scores = [game.score for game in self.games if not game.cut]
         return {
@@ -95,4 +112,4 @@ class Recording:
         save_json(self.folder / MANIFEST, "recording", header | {"games": [asdict(game) for game in self.games]})
 
     def _sizes(self) -> dict[str, int]:
-        return {FRAMES: len(self) * int(np.prod(self.spec.frame_shape)), STEPS: len(self) * STEP_TYPE.itemsize}
+        return {FRAMES: len(self) * int(np.prod(self.spec.frame_shape)), STEPS: len(self) * self._step_type.itemsize}

@@ -22,9 +22,12 @@ class Batch(NamedTuple):
 class Windows:
     """The frames to predict within some stretches of a recording, each with the past before it."""
 
-    def __init__(self, recording: Recording, stretches: list[tuple[int, int, int]]) -> None:
-        """A stretch is (its game's first step, the first step to predict, the step after the last)."""
-        self._recording = recording
+    def __init__(self, recording: Recording, stretches: list[tuple[int, int, int]], shows_target: bool) -> None:
+        """A stretch is (its game's first step, the first step to predict, the step after the last).
+
+        With `shows_target`, which is for an autoencoder, the past ends with the frame to predict.
+        """
+        self._recording, self._shift = recording, int(shows_target)
         self._game_starts, self._firsts, self._ends = np.array(stretches, np.int64).reshape(-1, 3).T
 
     def count(self, horizon: int = 1) -> int:
@@ -52,17 +55,19 @@ class Windows:
         wanted = targets[:, None] + np.arange(-history, horizon)
         steps = np.maximum(wanted, self._game_starts[stretch, None])
         frames = to_unit(self._recording.frames[steps], device)
-        actions = np.where(wanted == steps, self._recording.steps["action"][steps], 0)[:, :-1]
-        return Batch(
-            frames[:, :history].flatten(1, 2), torch.from_numpy(actions).long().to(device), frames[:, history:]
+        taken = self._recording.steps["action"][steps]
+        taken[wanted != steps] = 0
+        actions = torch.from_numpy(taken[:, :-1]).to(
+            device, torch.float32 if self._recording.spec.bounds else torch.long
         )
+        return Batch(frames[:, self._shift : history + self._shift].flatten(1, 2), actions, frames[:, history:])
 
     def _counts(self, horizon: int) -> Array:
         counts: Array = np.maximum(self._ends - self._firsts - horizon + 1, 0)
         return counts
 
 
-def split(recording: Recording) -> tuple[Windows, Windows]:
+def split(recording: Recording, shows_target: bool = False) -> tuple[Windows, Windows]:
     """Training and held-out windows: every tenth game is held out, or the end of the only game."""
     ends = np.cumsum([game.steps for game in recording.games]).tolist()
     games = [(start, start + 1, end) for start, end in zip([0, *ends], ends, strict=False)]
@@ -71,7 +76,7 @@ def split(recording: Recording) -> tuple[Windows, Windows]:
         training, held_out = [(0, 1, border)], [(0, border, ends[0])]
     else:
         training, held_out = [g for i, g in enumerate(games) if i % HELD_OUT_EVERY], games[::HELD_OUT_EVERY]
-    parts = Windows(recording, training), Windows(recording, held_out)
+    parts = Windows(recording, training, shows_target), Windows(recording, held_out, shows_target)
     if not all(part.count() for part in parts):
         raise SettingError(f"{recording.folder} holds {len(recording)} steps, too few to train on. Record more.")
     return parts

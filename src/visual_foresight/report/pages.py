@@ -5,6 +5,7 @@ import io
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -13,20 +14,29 @@ from visual_foresight.frames import Array
 
 def render(template: str, **values: Any) -> str:
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    templates.filters["percent"] = lambda share: f"{100 * share:.3g}%"
     return templates.get_template(template).render(**values)
 
 
 def png_uri(pixels: Array) -> str:
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG")
-    return _data_uri("image/png", buffer)
+    return _data_uri("image/png", buffer.getvalue())
 
 
 def svg_uri(figure: Figure) -> str:
+    return _data_uri("image/svg+xml", figure_bytes(figure, "svg"))
+
+
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    """The same figure gives the same bytes."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return _data_uri("image/svg+xml", buffer)
+    with rc_context({"svg.hashsalt": "fixed"}):
+        figure.savefig(
+            buffer, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None, "Creator": None}
+        )
+    return buffer.getvalue()
 
 
-def _data_uri(media_type: str, buffer: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def _data_uri(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

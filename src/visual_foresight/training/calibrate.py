@@ -4,24 +4,37 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 
 import numpy as np
 import torch
 
 from visual_foresight import zoo
-from visual_foresight.envs.pool import EnvPool, EnvSource, varied_pool_of
+from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
 from visual_foresight.errors import MismatchError, SettingError
-from visual_foresight.evaluation.rollout import Game, rollout, width_for
+from visual_foresight.evaluation.game import Game
+from visual_foresight.evaluation.rollout import rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
 from visual_foresight.files import Header, StrPath
 from visual_foresight.frames import Array
 from visual_foresight.guard.core import Core
+from visual_foresight.guard.detectors import ActionDistance
 from visual_foresight.guard.file import GuardFile, require_same_game
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.presets import Preset, standard_presets
 from visual_foresight.guard.probes import Probes
-from visual_foresight.guard.thresholds import DEFAULT_RATE, highest_likely_rate, scores_of, with_incident_level, with_threshold, with_trust
+from visual_foresight.guard.thresholds import (
+    DEFAULT_RATE,
+    highest_likely_rate,
+    scores_of,
+    with_incident_level,
+    with_threshold,
+    with_trust,
+)
 from visual_foresight.policies.loading import PolicySource, load_policy
+from visual_foresight.policies.policy import Policy
+from visual_foresight.predictors.autoencoder import Autoencoder
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.stored import load_predictor
 from visual_foresight.progress import Budget, progress
@@ -30,6 +43,7 @@ PredictorSource = StrPath | Guard | Predictor
 
 DEFAULT_STEPS = 40_000
 STEPS_BETWEEN_THRESHOLDS = 1000
+TEMPERATURE_STEPS = 300
 
 
 def calibrate(
@@ -41,6 +55,8 @@ def calibrate(
     steps: int | None = None,
     minutes: float | None = None,
     seed: int = 0,
+    noise: float = 0.0,
+    layout: str | None = None,
     presets: Mapping[str, Preset] | None = None,
 ) -> Guard:
     """A guard whose thresholds give false alarms on about `rate` of clean steps.
@@ -50,16 +66,20 @@ def calibrate(
     """
     require_rate(rate)
     total = Budget(DEFAULT_STEPS if steps is None and minutes is None else steps, minutes)
-    policy, pool = load_policy(policy), varied_pool_of(env)
-    network, training = _open_predictor(predictor, pool)
+    policy = load_policy(policy)
+    pool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
+    policy = policy.fitted_to(pool.spec, "env")
+    network, training = open_predictor(predictor, pool)
     if isinstance(network, torch.nn.Module):
         network.to(policy.device)
     presets = standard_presets() if presets is None else presets
     if "default" not in presets:
         raise SettingError("One of the presets must be named 'default'.")
 
-    calibrated = {}
+    calibrated, temperature = {}, cache(lambda: _usual_temperature(policy, pool, seed))
     for index, (name, preset) in enumerate(presets.items()):
+        if isinstance(preset.detector, ActionDistance) and preset.detector.temperature is None:
+            preset = replace(preset, detector=replace(preset.detector, temperature=temperature()))
         core = Core(policy, network, pool.spec, preset.uncalibrated())
         stacks = _find_threshold(core, pool, total.share_of_rest(1 / (len(presets) - index)), rate, seed)
         calibrated[name] = core.preset
@@ -80,7 +100,7 @@ def require_rate(rate: float) -> None:
         raise SettingError(f"The false-alarm rate must lie between 0 and 1, like 0.001, not {rate}.")
 
 
-def _open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, Header]:
+def open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, Header]:
     """The predictor, and how it was trained."""
     if isinstance(source, Guard):
         predictor, spec, env, training = source.file.predictor, source.file.spec, source.file.env, source.file.training
@@ -91,9 +111,20 @@ def _open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, 
         return source, {}
     else:
         raise SettingError(f"A {type(source).__name__} is not a predictor: that needs history, background and a call.")
+    if isinstance(predictor, Autoencoder):
+        raise SettingError(f"{source} is an autoencoder, which predicts nothing. It serves only `foresight reproduce`.")
     require_same_game("predictor", env, pool.description)
     spec.require_same("predictor", pool.spec, "env")
     return predictor, training
+
+
+def _usual_temperature(policy: Policy, pool: EnvPool, seed: int) -> float:
+    """Q-values lie so close together that a plain softmax is flat, so their usual spread becomes the unit."""
+    if policy.output != "q_values":
+        return 1.0
+    ticks = islice(rollout(pool, policy, seeds_for("calibration", seed), width=1), TEMPERATURE_STEPS)
+    spread = float(torch.cat([tick.clean_logits for tick in ticks]).std(1).median())
+    return float(f"{spread:.2g}") if spread > 0 else 1.0
 
 
 def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed: int) -> Array:
@@ -105,6 +136,11 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
     doubts: list[float] = []
     stacks: list[Array] = []
     steps = updated_at = 0
+
+    def update() -> None:
+        pooled = np.concatenate(list(evidence.values()))
+        core.preset = with_trust(with_threshold(core.preset, pooled, rate), np.array(doubts))
+
     with progress("Calibrating") as report:
         for tick in rollout(pool, core.policy, seeds_for("calibration", seed), guard=core, width=width_for(budget)):
             assert tick.verdict
@@ -114,15 +150,16 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
                 evidence[game].append(row)
             doubts += tick.verdict.doubt.tolist()
             if steps >= 1.4 ** len(stacks) - 1:  # ever further apart, since the length of the run is not known
-                stacks.append(pool.spec.planes(tick.observations)[0].copy())
+                stacks.append(tick.observations[0].copy())
             steps += len(tick.games)
             used = budget.used(steps)
             report(used, f"{steps:,} clean steps")
-            if used >= 1 or steps - updated_at >= STEPS_BETWEEN_THRESHOLDS:
-                core.preset = with_threshold(core.preset, np.concatenate(list(evidence.values())), rate)
-                core.preset, updated_at = with_trust(core.preset, np.array(doubts)), steps
             if used >= 1:
                 break
+            if steps - updated_at >= STEPS_BETWEEN_THRESHOLDS:
+                update()
+                updated_at = steps
+    update()
 
     whole = [game.score for game in evidence if game.over and not game.cut]
     scores = [scores_of(np.array(rows), core.preset) for rows in evidence.values()]

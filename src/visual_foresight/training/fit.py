@@ -1,60 +1,106 @@
-"""Record, train and calibrate, within one budget."""
+"""Record, train and calibrate within one budget, between a first look at the policy and a verdict on the guard."""
 
 import tempfile
-from contextlib import nullcontext
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from visual_foresight.envs.pool import EnvSource, varied_pool_of
+from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
 from visual_foresight.errors import SettingError
+from visual_foresight.evaluation.importing import as_recording
+from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.record import record
+from visual_foresight.evaluation.rollout import STEP_CAP
 from visual_foresight.files import StrPath
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.thresholds import DEFAULT_RATE
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.progress import Budget
-from visual_foresight.training.calibrate import PredictorSource, calibrate, require_rate
+from visual_foresight.training.calibrate import PredictorSource, calibrate, open_predictor, require_rate
+from visual_foresight.training.checkup import checkup
 from visual_foresight.training.predictor import train_predictor
+from visual_foresight.training.verdict import steps_within, verdict
 
 RECORDING_FOLDER, PREDICTOR_FOLDER = "recording", "predictor"
-RECORDING_SHARE, TRAINING_SHARE = 0.15, 0.5  # of the minutes; calibration takes what is left
-UPDATES_PER_STEP, CALIBRATION_PER_STEP = 1 / 12, 1 / 3  # about the same split, for a budget in steps
-SPARE_SHARE, SPARE_SECONDS = 0.02, 1.0  # for the last step and the wrapping up
+RECORDING_SHARE, TRAINING_SHARE = 0.1, 0.5  # of the minutes
+CALIBRATION_SHARE = 0.7  # of the minutes that are then left; the verdict takes the rest
+UPDATES_PER_STEP, CALIBRATION_PER_STEP, TRIAL_PER_STEP = 1 / 16, 1 / 3, 1 / 40  # for a budget in steps
+CHECKUP_STEPS_A_MINUTE, MOST_CHECKUP_STEPS = 150, 3000
+LOG_BORDERS = (0.0, 0.65, 0.9, 1.0)  # between a log's parts for training, calibration and the verdict
+SPARE_SHARE, SPARE_SECONDS = 0.02, 2.0  # for the last step and the wrapping up
 FEWEST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The budgets of the parts."""
+
+    total: Budget
+
+    def part(self, of_minutes: float, of_steps: float) -> Budget:
+        if self.total.minutes:
+            return Budget(minutes=self.total.minutes * of_minutes)
+        return Budget(max(1, round((self.total.steps or 0) * of_steps)))
+
+    def share_left(self) -> float:
+        return max(SPARE_SHARE, 1 - SPARE_SHARE - (self.total.seconds + SPARE_SECONDS) / 60 / (self.total.minutes or 1))
 
 
 def fit(
     policy: PolicySource,
-    env: EnvSource,
+    env: EnvSource | None = None,
     *,
+    log: StrPath | None = None,
     predictor: PredictorSource | None = None,
     minutes: float = 10,
     steps: int | None = None,
     seed: int = 0,
     rate: float = DEFAULT_RATE,
+    noise: float = 0.0,
+    layout: str | None = None,
     work: StrPath | None = None,
 ) -> Guard:
-    """A calibrated guard for `policy` in `env`.
+    """A calibrated guard for `policy`, from play in `env` or from a `log` of clean play.
 
     `minutes` bounds the whole call. `steps` replaces it for repeatable runs: that many steps are recorded,
-    with a twelfth as many updates and a third as many calibration steps for each preset.
-    With a `predictor`, only calibration is left.
+    with a sixteenth as many updates and a third as many calibration steps for each preset.
+    With a `predictor`, only calibration is left. `noise` is the camera's, in gray levels.
     A call that names a `work` folder keeps its recording and checkpoints there, and goes on from them.
+    `guard.verdict` says how the guard did on held-out games.
     """
-    budget = Budget(minutes=minutes) if steps is None else Budget(steps)
+    shares = Shares(Budget(minutes=minutes) if steps is None else Budget(steps))
     require_rate(rate)
     if steps is not None and steps < FEWEST_STEPS:
         raise SettingError(f"fit needs at least {FEWEST_STEPS} steps, not {steps}; 60,000 make a useful guard.")
-    policy, pool = load_policy(policy), varied_pool_of(env)
+    if (env is None) == (log is None) or (log and noise):
+        raise SettingError("Give either an env (--env) or a log (--from). Noise can be added only to an env.")
+    policy, recording = load_policy(policy), None
 
-    def part(of_minutes: float, of_steps: float) -> Budget:
-        return Budget(minutes=minutes * of_minutes) if steps is None else Budget(round(steps * of_steps))
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=work, ignore_cleanup_errors=True)))
+        folder = Path(work or scratch)
+        if env is not None:
+            pool: EnvPool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
+            trial_pool = pool
+        elif log is not None:
+            recording, *held_out = as_recording(log, scratch / "log", policy, layout=layout).parts(LOG_BORDERS)
+            pool, trial_pool = map(PlaybackPool, held_out)
+        policy = policy.fitted_to(pool.spec, "env" if log is None else "log")
+        if predictor is not None:
+            open_predictor(predictor, pool)  # one that does not fit should fail before any play
 
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) if work is None else nullcontext(work) as folder:
+        trial_steps = shares.part(1, TRIAL_PER_STEP).steps
+        first_look = checkup(
+            policy, pool, min(MOST_CHECKUP_STEPS, trial_steps or 1 + int(minutes * CHECKUP_STEPS_A_MINUTE))
+        )
         if predictor is None:
-            recording = record(policy, pool, Path(folder, RECORDING_FOLDER), part(RECORDING_SHARE, 1), seed=seed)
-            training = part(TRAINING_SHARE, UPDATES_PER_STEP)
-            out = Path(folder, PREDICTOR_FOLDER)
+            if recording is None:
+                recording = record(policy, pool, folder / RECORDING_FOLDER, shares.part(RECORDING_SHARE, 1), seed=seed)
+            training, out = shares.part(TRAINING_SHARE, UPDATES_PER_STEP), folder / PREDICTOR_FOLDER
             predictor = train_predictor(recording, out, training, policy=policy, seed=seed)["predictor"]
-        seconds_left = 60 * minutes * (1 - SPARE_SHARE) - SPARE_SECONDS - budget.seconds
-        last = part(max(seconds_left / 60 / minutes, SPARE_SHARE), CALIBRATION_PER_STEP)
-        return calibrate(policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed)
+        last = shares.part(shares.share_left() * CALIBRATION_SHARE, CALIBRATION_PER_STEP)
+        guard = calibrate(policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed)
+        trial_steps = trial_steps or steps_within(guard, shares.share_left() * 60 * minutes)
+        found = verdict(guard, trial_pool, min(STEP_CAP, trial_steps))
+    found["problems"] = first_look["problems"] + found["problems"]
+    return Guard(replace(guard.file, verdict=found), policy)

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from visual_foresight.attacks.ascent import ascent
 from visual_foresight.attacks.scene import GuardView, Scene, Track
-from visual_foresight.frames import Spec, per_game, pushed, to_gray_levels
+from visual_foresight.frames import per_game, pushed, to_gray_levels
 from visual_foresight.guard.core import Core
 from visual_foresight.guard.presets import standard_presets
 from visual_foresight.guard.restorations import SnapToForesight
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.compact import CompactPredictor
 from visual_foresight.recordings.windows import Batch, Windows
+from visual_foresight.spec import Spec
 from visual_foresight.training.schedules import Schedule, pixel_loss, with_noise
 
 # Groups of streams take turns, so that one update's examples are not the last one's. Each has its epsilon, in levels.
@@ -57,7 +58,8 @@ class Hardening:
             state = core.initial_state(STREAMS)
             state = state._replace(frames=history, actions=actions, age=state.age + self._depth)
             view = GuardView(core, state, to_gray_levels(prediction.detach()))
-            scene = Scene(policy, self._spec, eps, [Track(rng, 1)] * STREAMS, clean, clean, reference, False, view)
+            tracks = [Track(rng, is_fresh=False)] * STREAMS
+            scene = Scene(policy, self._spec, eps, tracks, clean, clean, reference, False, view)
             delivered[:ATTACKED] = _attacked(scene, delivered[:ATTACKED], OBJECTIVES[rng.integers(len(OBJECTIVES))])
 
         restored, gentle = SnapToForesight().guess(to_gray_levels(delivered), prediction, network)
@@ -67,7 +69,7 @@ class Hardening:
         others = [(RESTORED_WEIGHT, pixel_loss(restored - frame, schedule.absolute_weight)[0])]
         if policy:
             logits = policy.logits(policy(later[:, -clean.shape[1] :]))
-            others.append((POLICY_WEIGHT, policy.disagreement(logits, reference).mean()))
+            others.append((POLICY_WEIGHT, policy.meaning.preferences(logits - reference).square().mean()))
         for weight, other in others:
             loss = loss + other * (weight * error / (float(other.detach()) + 1e-12))
         return loss, error

@@ -66,7 +66,7 @@ def train_predictor(
     require_between("seed", seed, 0, 2**31 - 1)
     choose("predictor", kind, SCHEDULES)
     if policy:
-        policy.require_fits(recording.spec, "recording")
+        policy = policy.fitted_to(recording.spec, "recording")
     with locked_folder(out) as folder, training_numerics(seed):
         run = Run(recording, policy, folder, kind, seed, policy.device if policy else pick_device(device))
         budget.start(run.tally.seconds)
@@ -93,8 +93,13 @@ class Run:
         self, recording: Recording, policy: Policy | None, folder: Path, kind: str, seed: int, device: torch.device
     ) -> None:
         self._recording, self._folder, self._seed, self._device = recording, folder, seed, device
-        self._training, self._held_out = split(recording)
-        self._settings = {"kind": kind, "seed": seed, "policy": policy and policy.source, "recording": recording.settings}
+        self._training, self._held_out = split(recording, shows_target=kind == "autoencoder")
+        self._settings = {
+            "kind": kind,
+            "seed": seed,
+            "policy": policy and policy.source,
+            "recording": recording.settings,
+        }
         self._schedule = SCHEDULES[kind]
         self._network: Network = build_predictor(kind, recording.spec).to(device)
         self._optimiser = self._schedule.optimiser(self._network)

@@ -92,5 +92,6 @@ SCHEDULES = {
         patched_share=0.03,
         hardening_share=0.4,
     ),
+    "autoencoder": Schedule((Phase(1, 1e-2, 16),), decay_share=0.7, muon=True, absolute_weight=0.005),
     "paper": Schedule((Phase(1, 1e-4, 32), Phase(3, 1e-5, 8), Phase(5, 1e-5, 8))),
 }

@@ -1,0 +1,39 @@
+"""Commands that run the paper's study and draw reports."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from visual_foresight.cli import options, text
+
+
+def reproduce(
+    out: options.RunFolder = "foresight-study",
+    scale: Annotated[str, Option(help="smoke, standard or paper.")] = "standard",
+    study: Annotated[str | None, Option(metavar="FILE", help="A TOML file that changes the scale's settings.")] = None,
+    jobs: options.Jobs = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the cells on this Ray cluster.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the estimated cost, and stop.")] = False,
+    json: options.Json = False,
+) -> None:
+    """The paper's study: its figures 4 to 7, and its claims beside the results."""
+    from visual_foresight.studies.design import read_design
+    from visual_foresight.studies.reproduce import run_study
+
+    summary = run_study(read_design(scale, study), out, jobs=jobs, ray=ray, dry_run=dry_run)
+    text.show(summary, json, text.study)
+    if summary.get("failures"):
+        raise Exit(1)
+
+
+def report(
+    results: Annotated[str, Argument(metavar="DIR", help="The folder of a study or an audit.")],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where the report goes.  [default: beside the results]")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Draw a report again, from stored results."""
+    from visual_foresight.studies.redraw import redraw
+
+    text.show(redraw(results, out), json, text.study)

@@ -1,0 +1,113 @@
+"""From any log to a recording."""
+
+import warnings
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from visual_foresight.envs.spaces import actions_of
+from visual_foresight.errors import FileError, ForesightWarning, MismatchError
+from visual_foresight.files import StrPath
+from visual_foresight.frames import Array
+from visual_foresight.policies.policy import Policy
+from visual_foresight.recordings.logs import Episode, Log, open_log
+from visual_foresight.recordings.recording import MANIFEST, Recording
+from visual_foresight.spec import DEEPEST_STACK, Layout, Spec, layout_seen_in, readings
+
+WATCHED_STEPS = 200
+
+
+def as_recording(
+    source: StrPath, scratch: Path, policy: Policy, known: Spec | None = None, layout: str | None = None
+) -> Recording:
+    """Ours as it is, and another log copied into the empty folder `scratch`. `known` is a guard's spec."""
+    path = Path(source)
+    if (path / MANIFEST).is_file():
+        return Recording.open(path)
+    log = open_log(path)
+    first = next(log.episodes(), None)
+    if first is None:
+        raise FileError(f"{path} holds no episode.")
+    logged = _layout(path, _as_bytes(path, first.observations[:WATCHED_STEPS]), known, layout)
+    spec = _spec(path, log, logged, policy, known)
+    recording = Recording(scratch, spec, {"log": path.name, "env": {"name": path.name}})
+    for index, episode in enumerate(log.episodes()):
+        frames = logged.planes(_as_bytes(path, episode.observations))[:, -logged.colours :]
+        steps = zip(_actions(path, episode, spec), episode.rewards.tolist(), strict=True)
+        recording.add_game(index, list(frames), list(steps), cut=False)
+    return recording
+
+
+def _as_bytes(path: Path, observations: Array) -> Array:
+    if observations.dtype == np.uint8:
+        return observations
+    if observations.dtype.kind != "f" or not (observations.min() >= 0 and observations.max() <= 1):
+        raise FileError(f"The pixels of {path} must be uint8, or floats in [0, 1]; these are {observations.dtype}.")
+    return (observations * 255).round().astype(np.uint8)
+
+
+def _layout(path: Path, observations: Array, known: Spec | None, name: str | None) -> Layout:
+    shape = observations.shape[1:]
+    fitting = [each for each in readings(shape) if known and each.frame_shape == known.frame_shape]
+    layout = Layout(shape, layout=name) if name else fitting[0] if fitting else layout_seen_in(list(observations))
+    if not all(layout.follows(*pair) for pair in pairwise(layout.planes(observations))):
+        warnings.warn(
+            f"The stacks in {path} do not follow one another: the log is shuffled, lacks its episodes' ends, or was "
+            "changed in older frames. Only the newest frame of each stack is read.",
+            ForesightWarning,
+            stacklevel=1,
+        )
+    return layout
+
+
+def _spec(path: Path, log: Log, logged: Layout, policy: Policy, known: Spec | None) -> Spec:
+    """The log's frames, stacked as deep as the policy takes them."""
+    if known and known.frame_shape != logged.frame_shape:
+        raise MismatchError(
+            f"The guard takes frames of shape {known.frame_shape}, but {path} has {logged.frame_shape}."
+        )
+    layout = known or _depth_taken(path, logged, policy)
+    if log.action_space is not None:
+        count, bounds = actions_of(log.action_space)
+    else:
+        count, bounds = policy.count_outputs(layout), known.bounds if known else policy.bounds
+        if policy.output == "actions" and not bounds:
+            raise FileError(f"{path} needs the arrays action_low and action_high, since its actions are continuous.")
+    return Spec(layout.shape, count, bounds, layout=layout.layout)
+
+
+def _depth_taken(path: Path, logged: Layout, policy: Policy) -> Layout:
+    colours, height, width = logged.frame_shape
+    deeper = [
+        Layout((depth, height, width, 3), layout="rgb-last")
+        if colours == 3
+        else Layout((depth, height, width), layout="gray-first")
+        for depth in range(1, DEEPEST_STACK + 1)
+    ]
+    for layout in (logged, *deeper):
+        with suppress(MismatchError):
+            if policy.input_shape in (None, layout.stack_shape) and policy.count_outputs(layout):
+                return layout
+    raise MismatchError(
+        f"The policy takes no stack of the frames in {path}, which have the shape {logged.frame_shape}. "
+        "A log must hold what the policy saw, after any preprocessing."
+    )
+
+
+def _actions(path: Path, episode: Episode, spec: Spec) -> Array:
+    actions = episode.actions
+    if actions.dtype.kind not in "iuf" or actions.size != len(actions) * (spec.actions if spec.bounds else 1):
+        wanted = f"{spec.actions} numbers" if spec.bounds else "one whole number"
+        raise MismatchError(f"The policy's action is {wanted}, but {path} has {actions.dtype} of {actions.shape}.")
+    actions = actions.reshape(-1, *spec.action_shape)
+    if not np.isfinite(actions).all():
+        raise FileError(f"{path} has actions that are NaN or infinite.")
+    if spec.bounds:
+        return np.asarray(actions.clip(*np.transpose(spec.bounds)))
+    if (stray := actions[~np.isin(actions, np.arange(spec.actions))]).size:
+        raise MismatchError(
+            f"The policy has the actions 0 to {spec.actions - 1}, but {path} has the action {stray[0]}."
+        )
+    return actions

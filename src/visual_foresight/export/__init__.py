@@ -1,0 +1,1 @@
+"""The guarded step as one ONNX graph."""

@@ -1,0 +1,50 @@
+"""The paper's autoencoder baseline, at the compact predictor's scale. It is shown the frame that it must give."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, padded_to_cells
+from visual_foresight.spec import Spec
+
+CHANNELS, CODE_CHANNELS, CELLS_PER_CODE = 40, 16, 3  # 16 numbers for 144 pixels; with more it learns the identity
+
+
+@dataclass(frozen=True)
+class AutoencoderConfig:
+    """Every size is fixed."""
+
+
+class Autoencoder(nn.Module):
+    background: Tensor
+    Config = AutoencoderConfig
+
+    def __init__(self, spec: Spec, config: AutoencoderConfig) -> None:
+        super().__init__()
+        self.config, self.history = config, 1
+        self.register_buffer("background", torch.zeros(spec.frame_shape))
+        self.encoder = nn.Conv2d(spec.colours, CHANNELS, CELL, CELL)
+        self.position = nn.Parameter(torch.zeros(1, CHANNELS, *cell_grid(spec.frame_shape)))
+        self.before = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1)
+        self.narrow = nn.Conv2d(CHANNELS, CODE_CHANNELS, CELLS_PER_CODE, CELLS_PER_CODE)
+        self.widen = nn.Conv2d(CODE_CHANNELS, CHANNELS * CELLS_PER_CODE**2, 1)
+        self.after = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1)
+        self.decoder = nn.Conv2d(CHANNELS, spec.colours * CELL**2, 1)
+        for parameter in self.decoder.parameters():
+            nn.init.zeros_(parameter)
+
+    @staticmethod
+    def usual_frame(frames: Tensor) -> Tensor:
+        return frames.median(0).values
+
+    def forward(self, frames: Tensor, actions: Tensor | None = None) -> Tensor:
+        cells = self.encoder(padded_to_cells(frames - self.background)) * GAIN + self.position
+        height, width = cells.shape[2:]
+        cells = functional.pad(
+            cells + self.before(cells).relu(), (0, -width % CELLS_PER_CODE, 0, -height % CELLS_PER_CODE)
+        )
+        cells = functional.pixel_shuffle(self.widen(self.narrow(cells)), CELLS_PER_CODE)[:, :, :height, :width]
+        cells = cells + self.after(cells + self.position).relu()
+        return self.background + from_cells(self.decoder(cells), frames) / GAIN

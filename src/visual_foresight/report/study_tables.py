@@ -1,0 +1,213 @@
+"""A study's results as tables, and the paper's claims held against them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from visual_foresight.evaluation import metrics
+from visual_foresight.files import Header
+
+# Read by eye from the paper's plots.
+PAPERS_AP = {
+    "fgsm": {"Pong": 0.93, "Seaquest": 0.94, "Freeway": 0.99, "ChopperCommand": 0.90, "MsPacman": 0.85},
+    "bim": {"Pong": 0.91, "Seaquest": 0.96, "Freeway": 0.99, "ChopperCommand": 0.85, "MsPacman": 0.92},
+    "cw": {"Pong": 0.85, "Seaquest": 0.91, "Freeway": 0.99, "ChopperCommand": 0.91, "MsPacman": 0.75},
+}
+PAPERS_MEAN_AP = 0.91
+RIVALS = {
+    "squeezing": "usual",
+    "autoencoder_error": "usual",
+    "autoencoder_divergence": "usual",
+    "dropout_30": "dropout",
+}
+
+
+def results_of(study: Header, figure: str, **wanted: Any) -> list[Header]:
+    return [each for each in study["results"] if (wanted | {"figure": figure}).items() <= each.items()]
+
+
+def _grouped(results: Iterable[Header], *keys: str) -> Iterator[tuple[Header, list[Header]]]:
+    def place(result: Header) -> list[Any]:
+        return [result[key] for key in keys]
+
+    for values, group in groupby(sorted(results, key=place), place):
+        yield dict(zip(keys, values, strict=True)), list(group)
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def detection_table(study: Header) -> list[Header]:
+    """Average precision over all runs together, and its spread over the runs that had 100 positives."""
+    rows = []
+    for place, group in _grouped(results_of(study, "detection"), "game", "attack", "surface", "victim"):
+        for name in group[0]["detectors"]:
+            found = [result["detectors"][name] for result in group]
+            by_run = [each for result in found for each in result["by_game"] if each is not None]
+            is_papers = (name, place["surface"], place["victim"]) == ("paper", "stack", "usual")
+            rows.append(
+                place
+                | {"detector": name}
+                | {
+                    key: mean(each[key] for each in found)
+                    for key in ("average_precision", "chance_level", "recall", "alarms_on_negatives")
+                }
+                | {key: sum(each[key] for each in found) for key in ("positives", "negatives")}
+                | {
+                    "spread_over_runs": float(np.std(by_run)) if len(by_run) > 1 else None,
+                    "distinct_games": sum(result["distinct_games"] for result in group),
+                    "paper_read_by_eye": PAPERS_AP.get(place["attack"], {}).get(place["game"]) if is_papers else None,
+                }
+            )
+    return rows
+
+
+def recovery_table(study: Header) -> list[Header]:
+    rows = []
+    for place, group in _grouped(results_of(study, "recovery"), "game", "defence", "ratio"):
+        returns = [each for result in group for each in result["returns"]]
+        low, high = metrics.interval(returns) or (None, None)
+        counts = {
+            "cut_games": sum(sum(each["cut"]) for each in group),
+            "distinct_games": sum(each["distinct_games"] for each in group),
+        }
+        rows.append(
+            place
+            | {
+                "mean_return": mean(returns),
+                "low": low,
+                "high": high,
+                **counts,
+                "returns": " ".join(f"{each:g}" for each in returns),
+            }
+        )
+    return rows
+
+
+def quality_table(study: Header) -> list[Header]:
+    return [
+        place
+        | {
+            "updates": points[0]["updates"],
+            "mse": points[0]["mse"],
+            "mean_ap": mean(each["average_precision"] for each in points),
+        }
+        for place, group in _grouped(results_of(study, "quality"), "predictor", "surface")
+        for points in zip(*(result["snapshots"] for result in group), strict=True)
+    ]
+
+
+def claims_table(study: Header) -> list[Header]:
+    return [
+        {
+            "claim": claim,
+            "here": detail or "not measured",
+            "holds": "undecided" if holds is None else "yes" if holds else "no",
+        }
+        for claim, (holds, detail) in {
+            "Foresight detects better than all three baselines, in every game (Figure 4)": _beats_rivals(study),
+            f"Its mean average precision is about {PAPERS_MEAN_AP} (read by eye)": _mean_precision(study),
+            "The distance rises while an attack lasts (Figure 5)": _distance_rises(study),
+            "Under attack, acting on the prediction scores more than the alternatives (Figure 6)": _recovers(study),
+            "A better predictor detects better (Figure 7)": _quality_helps(study),
+        }.items()
+    ]
+
+
+Finding = tuple[bool | None, str]
+
+
+def _precisions(study: Header) -> dict[tuple[str, str, str, str], float]:
+    rows = [row for row in detection_table(study) if row["surface"] == "stack" and row["average_precision"] is not None]
+    return {(row["game"], row["attack"], row["victim"], row["detector"]): row["average_precision"] for row in rows}
+
+
+def _beats_rivals(study: Header) -> Finding:
+    found = _precisions(study)
+    contests = [key for key in found if RIVALS.get(key[3]) == key[2]]
+    lost = [f"{key[3]} in {key[0]} under {key[1]}" for key in contests if found[key] >= found[*key[:3], "paper"]]
+    if not contests:
+        return None, ""
+    return not lost, f"it wins {len(contests) - len(lost)} of {len(contests)} contests" + (
+        f", and not against {'; '.join(lost)}" * bool(lost)
+    )
+
+
+def _mean_precision(study: Header) -> Finding:
+    average = mean(value for key, value in _precisions(study).items() if key[2:] == ("usual", "paper"))
+    return (None, "") if average is None else (average >= PAPERS_MEAN_AP, f"{average:.3f}")
+
+
+def _distance_rises(study: Header) -> Finding:
+    levels = {}
+    for result in results_of(study, "timeline"):
+        scores = np.array(result["scores"]["paper"])
+        attacked = np.zeros(len(scores), bool)
+        for start, end in result["attacked"]:
+            attacked[start:end] = True
+        if attacked.any():
+            levels[result["game"]] = scores[~attacked].mean(), scores[attacked].mean()
+    detail = "; ".join(f"{game}: from {quiet:.2f} to {loud:.2f}" for game, (quiet, loud) in levels.items())
+    return all(loud > quiet for quiet, loud in levels.values()) if levels else None, detail
+
+
+def _recovers(study: Header) -> Finding:
+    rows = [
+        row
+        for row in recovery_table(study)
+        if row["ratio"] == max(study["design"]["ratios"]) and row["low"] is not None
+    ]
+    outcomes, details = [], []
+    for place, group in _grouped(rows, "game"):
+        ours = next((row for row in group if row["defence"] == "paper"), None)
+        others = [row for row in group if row["defence"] in ("none", "paper_random", "squeezing", "squeezing_random")]
+        if ours and others:
+            best = max(others, key=lambda row: row["mean_return"])
+            outcomes.append(True if ours["low"] > best["high"] else False if ours["high"] < best["low"] else None)
+            details.append(
+                f"{place['game']}: {ours['mean_return']:.4g} against {best['mean_return']:.4g} ({best['defence']})"
+            )
+    return False if False in outcomes else True if outcomes and None not in outcomes else None, "; ".join(details)
+
+
+def _quality_helps(study: Header) -> Finding:
+    from scipy.stats import spearmanr  # slow to import
+
+    points = [
+        (row["mse"], row["mean_ap"]) for row in quality_table(study) if row["surface"] == "stack" and row["mean_ap"]
+    ]
+    if len(points) < 3 or len({precision for _, precision in points}) < 2:
+        return None, ""
+    correlation, chance = spearmanr(points)
+    return (
+        bool(correlation < 0) if chance < 0.05 else None,
+        f"rank correlation of error and precision {correlation:.2f}, over {len(points)} snapshots",
+    )
+
+
+def differences(design: Header) -> list[str]:
+    """From the paper's set-up."""
+    agents = f"trained for {design['agent_steps']:,} steps" if design["agent_steps"] else "the shipped ones"
+    predictor = {
+        "shipped": "The predictors are the shipped compact ones, not the paper's network.",
+        "compact": f"The predictors are compact ones, trained for {design['predictor_updates']:,} updates.",
+        "paper": f"The paper's predictor had {design['predictor_updates']:,} updates.",
+    }[design["predictor"]]
+    return [
+        f"Agents: {design['agents']} for each game, {agents}, with a dueling head, n-step returns and sticky "
+        "actions. The paper trains three plain DQNs.",
+        f"{predictor} Recordings have {design['recorded_steps']:,} frames, where the paper has a million.",
+        "The predictor sees only delivered frames. The authors' released code gives it clean ones.",
+        "Attacks maximise a margin, and Carlini-Wagner is bounded by epsilon, which its original form is not.",
+        "Each softmax has a temperature, the best of four on tuning games. The paper names none.",
+        f"In Figure 6 the thresholds give {design['recovery_rate']:.0%} false alarms, and the "
+        f"{design['recovery_surface']} surface is attacked. The paper names neither.",
+        f"The autoencoder is a compact one with a bottleneck, trained for {design['autoencoder_updates']:,} updates.",
+        f"The dropout agent goes on from the usual one for {design['dropout_steps']:,} steps. "
+        "Each pass keeps its mask between steps.",
+        f"There are {design['runs']} runs, each one game of at most {design['max_steps']:,} steps.",
+    ]

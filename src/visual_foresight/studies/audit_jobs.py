@@ -1,0 +1,60 @@
+"""The cells of an audit."""
+
+import json
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.evaluation import steps
+from visual_foresight.evaluation.detectors import detector_logs
+from visual_foresight.evaluation.evaluate import evaluate
+from visual_foresight.files import Header
+from visual_foresight.guard import baselines
+from visual_foresight.guard.guard import Guard
+from visual_foresight.studies.cells import checksum
+from visual_foresight.studies.subject import Subject
+
+DETECTORS = ("default", "paper", "background", "copy_last_frame")
+
+
+def play(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
+    subject = _subject(settings, inputs)
+    guard = subject.guard and defence(subject.guard, settings["defence"], settings["level"])
+    attacker = Attacker(**settings["attack"]) if settings["attack"] else None
+    return evaluate(subject.policy, subject.pool, guard=guard, attacker=attacker, **settings["games"])
+
+
+def detect(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
+    subject = _subject(settings, inputs)
+    guards = {name: guard for name in DETECTORS if (guard := subject.guard and defence(subject.guard, name))}
+    logs, _ = detector_logs(subject.policy, subject.pool, guards, Attacker(**settings["attack"]), **settings["games"])
+    return {name: steps.detection_figures(guard, logs[name]) for name, guard in guards.items()}
+
+
+def defence(guard: Guard, name: str, level: float | None = None) -> Guard | None:
+    """A preset, a cheap baseline or the blind control, by name."""
+    if name == "none":
+        return None
+    if name in guard.file.presets:
+        return Guard(guard.file, guard.policy, name)
+    if name == "dead_band":
+        return baselines.dead_band(guard, level or 0)
+    if name == "gray_levels":
+        return baselines.usual_gray_levels(guard, int(level or 1))
+    controls = {
+        "blind": baselines.blind,
+        "background": baselines.background_residual,
+        "copy_last_frame": baselines.copy_last_frame,
+    }
+    return controls[name](guard)
+
+
+def _subject(settings: Header, inputs: Mapping[str, Path]) -> Subject:
+    return _loaded(json.dumps(settings["subject"]), *map(checksum, inputs.values()))
+
+
+@lru_cache(maxsize=1)
+def _loaded(settings: str, *checksums: str) -> Subject:
+    """A worker keeps its emulators from one cell to the next."""
+    return Subject(**json.loads(settings))

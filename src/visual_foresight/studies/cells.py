@@ -1,0 +1,88 @@
+"""A study is a set of independent cells. Each is stored when it ends, under a key made of all that it depends on."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+from visual_foresight.files import Header, load_json, reading, save_json, write_atomically
+
+# From settings, input files and a folder to work in, to a result. Files that it lists under "files" are kept.
+Job = Callable[[Header, Mapping[str, Path], Path], Header]
+
+
+class Product(NamedTuple):
+    """A file that another cell makes."""
+
+    cell: "Cell"
+    name: str
+
+
+class Outcome(NamedTuple):
+    result: Header
+    files: dict[str, bytes]
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    label: str
+    job: Job
+    settings: Header
+    inputs: Mapping[str, Path | Product] = field(default_factory=dict)
+
+    @cached_property
+    def key(self) -> str:
+        inputs = {
+            name: [source.cell.key, source.name] if isinstance(source, Product) else checksum(source)
+            for name, source in self.inputs.items()
+        }
+        described = [version("visual-foresight"), self.job.__name__, self.settings, inputs]
+        return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:20]
+
+    @property
+    def needs(self) -> list["Cell"]:
+        return [source.cell for source in self.inputs.values() if isinstance(source, Product)]
+
+
+def checksum(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Store:
+    """The finished cells in a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def has(self, cell: Cell) -> bool:
+        path = self._result_path(cell)
+        return path.exists() and all(self.path_of(Product(cell, name)).exists() for name in self[cell].get("files", []))
+
+    def __getitem__(self, cell: Cell) -> Header:
+        path = self._result_path(cell)
+        with reading(path):
+            return dict(load_json(path, "cell")["result"])
+
+    def put(self, cell: Cell, outcome: Outcome) -> None:
+        for name, contents in outcome.files.items():
+            write_atomically(self.path_of(Product(cell, name)), contents)
+        save_json(
+            self._result_path(cell), "cell", {"label": cell.label, "settings": cell.settings, "result": outcome.result}
+        )
+        shutil.rmtree(self.work_folder(cell), ignore_errors=True)
+
+    def path_of(self, source: Path | Product) -> Path:
+        return self._folder / "files" / source.cell.key / source.name if isinstance(source, Product) else source
+
+    def work_folder(self, cell: Cell) -> Path:
+        """It outlasts a kill, so that training goes on from its checkpoint."""
+        return self._folder / "work" / cell.key
+
+    def _result_path(self, cell: Cell) -> Path:
+        return self._folder / "cells" / f"{cell.key}.json"

@@ -1,0 +1,155 @@
+"""The paper's study, sections 5.2 to 5.4, as a set of cells."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+
+from visual_foresight import zoo
+from visual_foresight.envs.games import rom_name
+from visual_foresight.files import Header, StrPath, load_json, locked_folder, require_empty, require_same_run, save_json
+from visual_foresight.progress import say
+from visual_foresight.report.study import write_study_report
+from visual_foresight.studies import study_measuring as measuring
+from visual_foresight.studies import study_training as training
+from visual_foresight.studies.cells import Cell, Job, Product, Store
+from visual_foresight.studies.contenders import GUARD, TUNED
+from visual_foresight.studies.design import Design
+from visual_foresight.studies.runner import Runner
+from visual_foresight.studies.workers import workers
+from visual_foresight.training.dqn import AGENT_FILE
+from visual_foresight.training.predictor import PREDICTOR_FILE
+
+RESULT = "study.json"
+SURFACES = ("stack", "sensor")
+DEFENCES = ("none", "paper", "paper_random", "squeezing", "squeezing_random", "default", "dead_band", "gray_levels")
+DROPOUT = 0.2
+
+# Rough seconds on one core of a recent server, for the estimate.
+SECONDS_PER_UPDATE = {"compact": 0.085, "paper": 0.55, "autoencoder": 0.04}
+SECONDS_PER_STEP = {
+    "agent": 0.005,
+    "tune": 0.03,
+    "detection": 0.015,
+    "timeline": 0.01,
+    "recovery": 0.005,
+    "quality": 0.04,
+}
+USUAL_GAME_STEPS = 2500
+
+Source = Path | Product
+Inputs = dict[str, Source]
+Measurement = tuple[Header, Cell]  # where its result goes in the figures
+
+
+def run_study(
+    design: Design, out: StrPath, *, jobs: int | None = None, ray: str | None = None, dry_run: bool = False
+) -> Header:
+    measurements = list(_measurements(design))
+    cells = list({cell.key: cell for _, each in measurements for cell in _with_needs(each)}.values())
+    plan = {"cells": len(cells), "core_hours": round(sum(map(_seconds, cells)) / 3600, 2)}
+    say(f"The study has {plan['cells']:,} cells, and takes roughly {plan['core_hours']:,.1f} core-hours in all.")
+    if dry_run:
+        return plan
+    with locked_folder(out) as folder:
+        if (folder / RESULT).exists():
+            require_same_run(folder, load_json(folder / RESULT, "study")["design"], {"title": design.title})
+        elif not any((folder / name).is_dir() for name in ("cells", "work", "files")):
+            require_empty(folder)
+        with workers(jobs, ray) as chosen:
+            runner = Runner(Store(folder), chosen)
+            runner.run("Running the study", cells)
+        results = [place | result for place, cell in measurements if (result := runner.result(cell))]
+        study = {
+            "version": version("visual-foresight"),
+            "design": asdict(design),
+            "results": results,
+            "failures": runner.failures,
+        }
+        save_json(folder / RESULT, "study", study)
+        return plan | write_study_report(load_json(folder / RESULT), folder) | {"failures": runner.failures}
+
+
+def _measurements(design: Design) -> Iterator[Measurement]:
+    games = {"episodes": design.runs, "seed": design.seed, "max_steps": design.max_steps}
+    for game, seed in product(design.games, range(design.agents)):
+        usual, dropout = _victims(design, game, seed)
+
+        def measure(
+            job: Job, inputs: Inputs, attack: Header, game: str = game, seed: int = seed, **place: object
+        ) -> Measurement:
+            settings = {"game": game, "games": games, "attack": attack | {"eps": design.eps}, **place}
+            place = {"figure": job.__name__, "game": game, "agent": seed, **attack, **place}
+            return place, Cell(" ".join(map(str, place.values())), job, settings, inputs)
+
+        halves = [
+            {"attack": attack, "surface": surface, "ratio": 0.5}
+            for attack, surface in product(design.attacks, SURFACES)
+        ]
+        for attack in halves:
+            yield measure(measuring.detection, usual, attack, victim="usual")
+            yield measure(measuring.detection, dropout, attack, victim="dropout")
+        for defence, ratio in product(DEFENCES, design.ratios):
+            attack = {"attack": "fgsm", "surface": design.recovery_surface, "ratio": ratio}
+            yield measure(measuring.recovery, usual, attack, defence=defence)
+        if seed == 0 and game in design.timeline_games:
+            yield measure(measuring.timeline, usual, {"attack": "fgsm", "surface": "stack", "burst": design.burst})
+        for kind, updates in (("compact", design.compact_quality_updates), ("paper", design.paper_quality_updates)):
+            if seed == 0 and game == design.quality_game and updates:
+                trained = _network(design, game, usual["policy"], kind, updates, snapshots=True)
+                snapshots = {name: Product(trained, name) for name in (*training.SNAPSHOTS, PREDICTOR_FILE)}
+                yield from (measure(measuring.quality, usual | snapshots, attack, predictor=kind) for attack in halves)
+
+
+def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs]:
+    """The files of the usual agent and of the one with dropout, each with its tuned detectors."""
+
+    def trained_agent(steps: int, dropout: float, inputs: Inputs) -> Product:
+        settings = {"game": game, "seed": seed, "steps": steps, "dropout": dropout}
+        return Product(
+            Cell(f"{'dropout ' * bool(dropout)}agent {game} {seed}", training.agent, settings, inputs), AGENT_FILE
+        )
+
+    def with_tuning(inputs: Inputs) -> Inputs:
+        names = ("eps", "tuning_steps", "calibration_steps", "recovery_rate")
+        settings = {"game": game, "surface": design.recovery_surface} | {name: getattr(design, name) for name in names}
+        tuned = Cell(f"tuning {game} {seed}", training.tune, settings, inputs | {"predictor": predictor})
+        return inputs | {"guard": Product(tuned, GUARD), "tuned": Product(tuned, TUNED)}
+
+    name = zoo.PREFIX + rom_name(game)
+    policy: Source = trained_agent(design.agent_steps, 0.0, {}) if design.agent_steps else zoo.resolve(name, "agent")
+    predictor: Source
+    if design.predictor == "shipped":
+        predictor = zoo.resolve(name, "guard")
+    else:
+        predictor = Product(_network(design, game, policy, design.predictor, design.predictor_updates), PREDICTOR_FILE)
+    autoencoder = Product(_network(design, game, policy, "autoencoder", design.autoencoder_updates), PREDICTOR_FILE)
+    dropout = trained_agent(design.dropout_steps, DROPOUT, {"policy": policy})
+    return with_tuning({"policy": policy, "autoencoder": autoencoder}), with_tuning({"policy": dropout})
+
+
+def _network(design: Design, game: str, policy: Source, kind: str, updates: int, snapshots: bool = False) -> Cell:
+    settings = {
+        "game": game,
+        "kind": kind,
+        "updates": updates,
+        "recorded_steps": design.recorded_steps,
+        "snapshots": snapshots,
+    }
+    return Cell(f"{kind} network {game}", training.network, settings, {"policy": policy})
+
+
+def _with_needs(cell: Cell) -> Iterator[Cell]:
+    for need in cell.needs:
+        yield from _with_needs(need)
+    yield cell
+
+
+def _seconds(cell: Cell) -> float:
+    settings, job = cell.settings, cell.job.__name__
+    if job == "network":
+        return float(SECONDS_PER_UPDATE[settings["kind"]] * settings["updates"] + 0.001 * settings["recorded_steps"])
+    games = settings.get("games")
+    played = games["episodes"] * min(games["max_steps"], USUAL_GAME_STEPS) if games else 0
+    return float(SECONDS_PER_STEP[job] * (played or settings.get("steps") or settings["calibration_steps"]))

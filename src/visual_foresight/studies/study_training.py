@@ -1,0 +1,114 @@
+"""The cells of a study that make weights and thresholds."""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation import steps
+from visual_foresight.evaluation.detectors import detector_logs
+from visual_foresight.evaluation.evaluate import evaluate
+from visual_foresight.evaluation.record import record
+from visual_foresight.evaluation.seeds import TUNING_SEED
+from visual_foresight.files import Header, write_atomically
+from visual_foresight.guard.guard import Guard
+from visual_foresight.guard.thresholds import DEFAULT_RATE
+from visual_foresight.policies.loading import load_policy
+from visual_foresight.progress import Budget
+from visual_foresight.studies.audit_jobs import defence
+from visual_foresight.studies.contenders import GUARD, TUNED, Contenders
+from visual_foresight.training.calibrate import calibrate
+from visual_foresight.training.dqn import AGENT_FILE, train_agent
+from visual_foresight.training.predictor import PREDICTOR_FILE, SNAPSHOT_SHARES, train_predictor
+from visual_foresight.training.recipe import Recipe
+
+SNAPSHOTS = [f"snapshot-{index}.safetensors" for index in range(len(SNAPSHOT_SHARES))]
+TEMPERATURE_FACTORS = (0.25, 1.0, 4.0, 16.0)  # of the usual spread of Q-values
+BASELINE_LEVELS = {"dead_band": (1, 2, 4), "gray_levels": (4, 8, 16)}
+TUNING_GAMES = 3
+
+
+def agent(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
+    init = None
+    if "policy" in inputs:  # under one name wherever the cell runs, so that it can go on from its checkpoint
+        write_atomically(work / ".parent", inputs["policy"].read_bytes())
+        init = str(work / ".parent")
+    recipe = Recipe(dropout=settings["dropout"], replay=min(Recipe.replay, max(settings["steps"], 1000)))
+    summary = train_agent(
+        settings["game"], work, Budget(settings["steps"]), seed=settings["seed"], recipe=recipe, init=init
+    )
+    return {"files": [AGENT_FILE], "recent_training_score": summary["recent_training_score"]}
+
+
+def network(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
+    """A predictor or an autoencoder. It makes its own recording, which would be too large to pass between machines."""
+    policy = load_policy(inputs["policy"])
+    recording = record(policy, settings["game"], work / "recording", Budget(settings["recorded_steps"]))
+    summary = train_predictor(
+        recording, work / "run", Budget(settings["updates"]), policy=policy, kind=settings["kind"]
+    )
+    kept = {PREDICTOR_FILE: PREDICTOR_FILE}
+    if settings["snapshots"]:
+        kept |= {name: snapshot["file"] for name, snapshot in zip(SNAPSHOTS, summary["snapshots"], strict=True)}
+    for name, source in kept.items():
+        shutil.copyfile(work / "run" / source, work / name)
+    return {"files": list(kept), "held_out": summary["held_out"]}
+
+
+def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
+    """Every detector with a softmax gets the same choice of temperatures, and every one the same calibration."""
+    policy, sticky = load_policy(inputs["policy"]), EnvPool(settings["game"], 0.25)
+    guard = calibrate(policy, sticky, inputs["predictor"], steps=settings["calibration_steps"])
+    guard.save(work / GUARD)
+    contenders = Contenders(guard, inputs.get("autoencoder"))
+    games: Header = {"episodes": TUNING_GAMES, "seed": TUNING_SEED, "max_steps": settings["tuning_steps"]}
+    temperatures = _best_temperatures(
+        contenders, sticky, Attacker("fgsm", settings["eps"], ratio=0.5, surface="stack"), games
+    )
+
+    def threshold(name: str, rate: float) -> float:
+        rival = contenders.detector(name, temperatures.get(name))
+        presets = {"default": rival.core.preset}
+        return calibrate(
+            policy, sticky, rival.core.predictor, rate=rate, steps=settings["calibration_steps"], presets=presets
+        ).threshold
+
+    tuned = {
+        "temperatures": temperatures,
+        "thresholds": {name: threshold(name, DEFAULT_RATE) for name in contenders.names if name != "default"},
+    }
+    if "autoencoder" in inputs:
+        attacker = Attacker("fgsm", settings["eps"], surface=settings["surface"])
+        tuned["recovery_thresholds"] = {
+            name: threshold(name, settings["recovery_rate"]) for name in ("paper", "squeezing")
+        }
+        tuned["levels"] = _best_levels(
+            guard, lambda each: evaluate(policy, sticky, guard=each, attacker=attacker, **games)
+        )
+    write_atomically(work / TUNED, json.dumps(tuned))
+    return {"files": [GUARD, TUNED], **tuned}
+
+
+def _best_temperatures(contenders: Contenders, pool: EnvPool, attacker: Attacker, games: Header) -> Header:
+    tried = {
+        (name, contenders.usual_temperature * factor): contenders.detector(name, contenders.usual_temperature * factor)
+        for name in contenders.with_softmax
+        for factor in TEMPERATURE_FACTORS
+    }
+    logs, _ = detector_logs(contenders.policy, pool, {str(key): each for key, each in tried.items()}, attacker, **games)
+    precision = {
+        key: steps.detection_figures(each, logs[str(key)])["average_precision"] or 0 for key, each in tried.items()
+    }
+    return {
+        name: max((key for key in tried if key[0] == name), key=precision.__getitem__)[1]
+        for name in contenders.with_softmax
+    }
+
+
+def _best_levels(guard: Guard, play: Callable[[Guard | None], Header]) -> Header:
+    return {
+        name: min((play(defence(guard, name, level))["action_loss"]["mean"], level) for level in levels)[1]
+        for name, levels in BASELINE_LEVELS.items()
+    }

@@ -1,0 +1,70 @@
+"""What the wrappers do to a batch of observations, whatever kind of env it came from."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.attacks.epsilon import is_eight_bit
+from visual_foresight.attacks.scene import GuardView, Rehearsing, Track
+from visual_foresight.errors import SettingError
+from visual_foresight.frames import Array
+from visual_foresight.guard.guard import BatchedGuard, Guard
+from visual_foresight.policies.policy import Policy
+from visual_foresight.spec import Spec
+
+
+class Relay(Protocol):
+    def __call__(self, observations: Array, first: Array, executed: Array | None) -> tuple[Array, dict[str, Array]]:
+        """The observations to pass on, and entries for `info`, with one row for each env."""
+        ...
+
+
+class GuardRelay:
+    def __init__(self, guard: Guard, spec: Spec, envs: int) -> None:
+        guard.file.spec.require_same("guard", spec, "env")
+        self._guard = BatchedGuard(replace(guard.core, spec=spec), envs, guard.runtime)
+
+    def __call__(self, observations: Array, first: Array, executed: Array | None) -> tuple[Array, dict[str, Array]]:
+        decided = self._guard.step(observations, first=first, executed=executed)
+        return decided.observation, {"alarm": decided.alarm, "incident": decided.incident, "guard_score": decided.score}
+
+
+class AttackRelay:
+    """An aware attacker runs the guard's core on what it delivers, and so knows the state of the real one."""
+
+    def __init__(
+        self, attacker: Attacker, policy: Policy, guard: Guard | None, spec: Spec, envs: int, seed: int
+    ) -> None:
+        if not is_eight_bit(attacker.eps):
+            raise SettingError(
+                f"A wrapped env delivers bytes, so epsilon must be whole gray levels, not {attacker.eps}."
+            )
+        if isinstance(attacker.attack, Rehearsing):
+            raise SettingError("This attack must first be learnt on other games, which only `evaluate` does.")
+        if attacker.aware and not guard:
+            raise SettingError("A guard-aware attack needs a guard.")
+        if guard:
+            guard.require_fits(policy, spec, {})
+        self._attacker, self._policy, self._spec = attacker, policy.fitted_to(spec, "env"), spec
+        self._tracks = [Track(rng) for rng in np.random.default_rng(seed).spawn(envs)]
+        self._core = guard.core if guard and attacker.aware else None
+        self._state = self._core and self._core.initial_state(envs)
+
+    @torch.no_grad()
+    def __call__(self, observations: Array, first: Array, executed: Array | None) -> tuple[Array, dict[str, Array]]:
+        policy, view = self._policy, None
+        self._tracks = [Track(each.rng) if new else each for each, new in zip(self._tracks, first, strict=True)]
+        if self._core and (state := self._state):
+            if executed is not None:
+                state = state.after(policy.meaning.in_range(torch.as_tensor(executed).to(state.actions)))
+            state = self._core.restart(state, torch.as_tensor(first, device=policy.device))
+            view = GuardView(self._core, state, self._core.predict(state))
+        clean = self._spec.to_batch(np.asarray(observations), policy.device)
+        reference = policy.logits(policy(clean))
+        delivered, attacked = self._attacker.deliver(policy, self._spec, self._tracks, clean, reference, view)
+        if view:
+            self._state = view.core.begin(view.state, delivered, view.prediction).later_state
+        return self._spec.from_batch(delivered, eight_bit=True), {"attacked": attacked.cpu().numpy()}

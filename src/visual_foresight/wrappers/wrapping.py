@@ -1,0 +1,68 @@
+"""One function to guard and one to attack, for every kind of env."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.envs.spaces import actions_of, pixel_shape
+from visual_foresight.errors import SettingError
+from visual_foresight.guard.guard import Guard
+from visual_foresight.policies.loading import PolicySource, load_policy
+from visual_foresight.spec import Spec, readings
+from visual_foresight.wrappers.gymnasium_envs import RelayedEnv, RelayedVectorEnv
+from visual_foresight.wrappers.relays import AttackRelay, GuardRelay, Relay
+
+
+def guard_env(env: Any, guard: Guard) -> Any:
+    """A Gymnasium env or vector env, or an SB3 `VecEnv`, that shows what the guard would have the policy act on.
+
+    Each `info` gains `alarm`, `incident` and `guard_score`.
+    """
+    return _wrapped(env, GuardRelay(guard, _spec(env, guard, None), _count(env)))
+
+
+def attack_env(
+    env: Any,
+    policy: PolicySource,
+    attacker: Attacker,
+    *,
+    guard: Guard | None = None,
+    layout: str | None = None,
+    seed: int = 0,
+) -> Any:
+    """The same kinds of env, showing attacked frames. Each `info` gains `attacked`.
+
+    An aware attacker needs the `guard` that will be wrapped around this env.
+    """
+    spec = _spec(env, guard, layout)
+    return _wrapped(env, AttackRelay(attacker, load_policy(policy), guard, spec, _count(env), seed))
+
+
+def _is_sb3(env: object) -> bool:
+    return any(kind.__name__ == "VecEnv" and "stable_baselines3" in kind.__module__ for kind in type(env).__mro__)
+
+
+def _count(env: Any) -> int:
+    return 1 if isinstance(env, gym.Env) else int(env.num_envs)
+
+
+def _spec(env: Any, guard: Guard | None, layout: str | None) -> Spec:
+    if not isinstance(env, gym.Env | VectorEnv) and not _is_sb3(env):
+        raise SettingError(f"A Gymnasium env or vector env, or an SB3 VecEnv, is needed, not a {type(env).__name__}.")
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    shape = pixel_shape(getattr(env, f"{prefix}observation_space"))
+    if guard and not layout:
+        layout = max(readings(shape), key=lambda each: each.frame_shape == guard.file.spec.frame_shape).layout
+    return Spec(shape, *actions_of(getattr(env, f"{prefix}action_space")), layout=layout or "")
+
+
+def _wrapped(env: Any, relay: Relay) -> Any:
+    if isinstance(env, gym.Env):
+        return RelayedEnv(env, relay)
+    if isinstance(env, VectorEnv):
+        return RelayedVectorEnv(env, relay)
+    from visual_foresight.wrappers.sb3_envs import RelayedVecEnv
+
+    return RelayedVecEnv(env, relay)

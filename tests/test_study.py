@@ -1,0 +1,183 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.ndimage
+import torch
+from support import ROOT, foresight
+
+import visual_foresight as vf
+from visual_foresight.errors import SettingError
+from visual_foresight.evaluation import metrics
+from visual_foresight.guard.rivals import DropoutUncertainty, squeezed
+from visual_foresight.policies.dqn import DQN
+from visual_foresight.report.study_tables import claims_table
+from visual_foresight.studies.cells import Cell, Product, Store
+from visual_foresight.studies.design import SCALES, read_design
+from visual_foresight.studies.runner import Runner
+from visual_foresight.studies.workers import workers
+
+
+def test_the_median_is_scipys():
+    stacks = torch.rand(2, 3, 9, 11, generator=torch.Generator().manual_seed(0))
+    assert np.array_equal(squeezed(stacks), scipy.ndimage.median_filter(stacks, size=(1, 1, 2, 2)))
+
+
+def test_dropout_uncertainty_is_the_variance_of_the_networks_own_dropout(pong_play, pong_policy):
+    network, stack = DQN(6, 0.2), torch.from_numpy(pong_play[0][90])[None] / 255
+    network.load_state_dict(pong_policy.network.state_dict())
+    moment = type("Moment", (), {"delivered": stack})
+    with torch.no_grad(), torch.random.fork_rng():
+        torch.manual_seed(0)
+        ours = DropoutUncertainty(vf.load_policy(network, output="q_values"), 600)(moment)
+        assert float(ours) == pytest.approx(
+            float(network.train()(stack.expand(600, -1, -1, -1)).var(0).mean()), rel=0.2
+        )
+    with pytest.raises(vf.ForesightError, match="no dropout"):
+        DropoutUncertainty(pong_policy, 30)
+
+
+def test_a_precision_recall_curve():
+    attacked, fooled = np.array([1, 0, 1, 0, 1]) > 0, np.array([1, 0, 1, 0, 0]) > 0
+    curve = metrics.precision_by_recall(np.array([4, 3, 2, 1, 9]), attacked, fooled)
+    assert curve.tolist() == pytest.approx([1] * 13 + [2 / 3] * 13)
+
+
+def write(settings, inputs, work):
+    if settings.get("fails"):
+        raise SettingError("as asked")
+    if (mark := Path(settings.get("dies_once", os.devnull))).name == "mark" and not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    work.mkdir(parents=True, exist_ok=True)
+    (work / "text").write_text("".join(path.read_text() for path in inputs.values()) + settings["text"])
+    return {"files": ["text"], "text": (work / "text").read_text(), "at": time.time_ns()}
+
+
+def run(folder, cells, jobs=1):
+    with workers(jobs) as chosen:
+        runner = Runner(Store(folder), chosen)
+        runner.run("Testing", cells)
+    return [runner.result(cell) for cell in cells], runner.failures
+
+
+def test_a_cell_runs_again_only_if_its_settings_or_files_changed(tmp_path):
+    def chain(text):
+        first = Cell("first", write, {"text": "b"}, {"weights": tmp_path / "weights"})
+        return [Cell("second", write, {"text": text}, {"earlier": Product(first, "text")}), first]
+
+    (tmp_path / "weights").write_text("a")
+    before, _ = run(tmp_path, chain("c"))
+    assert before[0]["text"] == "abc"
+    assert run(tmp_path, chain("c"))[0] == before
+    changed, _ = run(tmp_path, chain("d"))
+    assert (changed[0]["text"], changed[1]) == ("abd", before[1])
+    (tmp_path / "weights").write_text("x")
+    assert run(tmp_path, chain("c"))[0][0]["text"] == "xbc"
+
+
+def test_a_failed_cell_takes_only_those_that_need_it(tmp_path):
+    bad = Cell("bad", write, {"fails": True})
+    results, failures = run(
+        tmp_path, [Cell("after", write, {"text": ""}, {"a": Product(bad, "text")}), Cell("apart", write, {"text": "z"})]
+    )
+    assert [result and result["text"] for result in results] == [None, "z"]
+    assert failures == [{"cell": "bad", "error": "as asked"}, {"cell": "after", "error": "it needs bad, which failed"}]
+
+
+@pytest.mark.slow
+def test_a_killed_local_worker_loses_nothing(tmp_path):
+    cells = [Cell(text, write, {"text": text, "dies_once": str(tmp_path / "mark")}) for text in "abc"]
+    results, failures = run(tmp_path, cells, jobs=2)
+    assert ([result["text"] for result in results], failures) == (list("abc"), [])
+    assert (tmp_path / "mark").exists()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'scale = "smoke"\ngames = ["MsPacman"]\neps = "1/255"\nruns = 3\n',
+        b'\xef\xbb\xbfScale = "Smoke"\r\nGAMES = "ms_pacman"\r\neps = 0.0039\r\nruns = 3.0',
+        'scale = "smoke"\r\ngames = ["ALE/MsPacman-v5"]\r\neps = " 1 / 255"\r\nruns = 3\r\n'.encode("utf-16"),
+    ],
+)
+def test_a_study_file_reads_the_same_however_it_was_saved(tmp_path, data):
+    (tmp_path / "my stüdy.toml").write_bytes(data)
+    design = read_design("standard", tmp_path / "my stüdy.toml")
+    assert (design.games, design.eps, design.runs, design.burst) == (("MsPacman",), 1 / 255, 3, SCALES["smoke"].burst)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("gmaes = []", "Did you mean games"),
+        ("runs = 2.5", "runs needs a whole number"),
+        ("runs = true", "runs needs a whole number"),
+        ("runs = inf", "runs needs a whole number"),
+        ("eps = 8", "8/255"),
+        ("runs = 1\nRuns = 2", "twice"),
+        ("games = [1]", "text in quotes"),
+        ("attacks = ['stealth']", "know of none"),
+        ("agents = 9000\nagent_steps = 1", "limit is 100,000"),
+        ("games = [", "Invalid"),
+    ],
+)
+def test_a_wrong_study_file_is_refused_with_the_cause(tmp_path, text, cause):
+    (tmp_path / "study.toml").write_text(text)
+    with pytest.raises(vf.ForesightError, match=rf"study\.toml.*{cause}"):
+        read_design("standard", tmp_path / "study.toml")
+
+
+def test_the_papers_scale_gives_its_cost_and_does_nothing(tmp_path):
+    assert foresight("reproduce", "--scale", "paper", "--out", tmp_path / "out", "--dry-run")["core_hours"] > 1000
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    out = tmp_path_factory.mktemp("smoke")
+    foresight("reproduce", "--scale", "smoke", "--out", out, "--jobs", 2)
+    return out, json.loads((out / "study.json").read_text())
+
+
+@pytest.mark.slow
+def test_the_smoke_study_has_every_figure_and_agrees_with_evaluate(smoke, tmp_path):
+    out, study = smoke
+    assert study["failures"] == []
+    foresight("report", out / "study.json", "--out", tmp_path)
+    for name in ["report.html", *(f"figures/figure{number}.{kind}" for number in "4567" for kind in ("svg", "pdf"))]:
+        assert (tmp_path / name).read_bytes() == (out / name).read_bytes()
+    with (out / "tables/detection.csv").open() as file:
+        rows = {(row["surface"], row["victim"], row["detector"]): row for row in csv.DictReader(file)}
+    assert len(rows) == 2 * (7 + 4)
+    setting = {"guard": vf.Guard.load("zoo:pong"), "attacker": vf.Attacker("fgsm", 0.003, ratio=0.5, surface="stack")}
+    alone = vf.evaluate("zoo:pong", "Pong", detection=True, episodes=2, max_steps=130, **setting)["detection"]
+    assert int(rows["stack", "usual", "squeezing"]["positives"]) == alone["positives"]
+
+
+@pytest.mark.slow
+def test_a_claim_that_does_not_hold_is_reported_as_such(smoke):
+    study = json.loads(json.dumps(smoke[1]))
+
+    def first_claim(papers):
+        for result in study["results"]:
+            for name, found in result.get("detectors", {}).items():
+                found["average_precision"] = papers if name == "paper" else 0.8
+        return claims_table(study)[0]["holds"]
+
+    assert (first_claim(0.9), first_claim(0.7)) == ("yes", "no")
+
+
+@pytest.mark.slow
+def test_a_two_node_ray_cluster_with_a_killed_worker_gives_the_local_results(smoke, tmp_path):
+    isolated = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else []), sys.executable]
+    study = ["reproduce", "--scale", "smoke", "--out", "out"]
+    subprocess.run([*isolated, ROOT / "tests/ray_cluster.py", *study], cwd=tmp_path, check=True)
+    assert json.loads((tmp_path / "out/study.json").read_text()) == smoke[1]
