@@ -9,9 +9,9 @@ demo: $(VENV)/.installed
 	$(BIN)/foresight demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
-# Needs Chromium or Chrome on the PATH.
+# Needs Chromium or Chrome on the PATH, and for the Ray cluster, Linux with `unshare` and `ip`.
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -m slow
 

@@ -17,33 +17,29 @@ import torch
 
 import visual_foresight as vf
 from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation import steps
+from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.record import record
+from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.files import Header, load_json, save_json
-from visual_foresight.guard import baselines
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import split
+from visual_foresight.studies.audit_jobs import defence
 from visual_foresight.studies.info import describe
 from visual_foresight.training.held_out import held_out_errors
-from visual_foresight.training.predictor import train_predictor
 
 RESULTS = Path(__file__).parent.parent / "results/pong"
-TEST_SEED, TUNING_SEED = 0, 5000
+TEST_SEED = 100  # move it on when the guard changes: test games must be new to it
 STICKY = 0.25
 
 ATTACKS: dict[str, dict[str, Any]] = {
     "none": {},
     "fgsm-1": {"attack": "fgsm", "eps": "1/255", "objective": "worst"},
-    "pgd-8": {"attack": "pgd", "eps": "8/255", "objective": "worst", "steps": 20, "aware": True},
 }
 # Each baseline is tuned for each attack, so it is told what the guards are not: epsilon.
-BASELINES: dict[str, tuple[Callable[[vf.Guard, int], vf.Guard], tuple[int, ...]]] = {
-    "dead-band": (baselines.dead_band, (2, 8, 16)),
-    "gray-levels": (baselines.usual_gray_levels, (4, 8, 16)),
-}
+BASELINES = {"dead_band": (2, 8, 16), "gray_levels": (4, 8, 16)}
 DEFENCES = ("none", "default", "paper", *BASELINES)
-HEADLINE_ATTACKS = ("none", "fgsm-1")
-SCREENED = (("none", "none"), ("pgd-8", "none"), ("pgd-8", "default"), ("pgd-8", "dead-band"))
-DETECTORS = ("paper", "default", "copy-last-frame", "background")
+DETECTORS = ("paper", "default", "copy_last_frame", "background")
 PAPER_GUARDS = ("none", "paper")
 
 
@@ -53,82 +49,63 @@ def pool(sticky: float) -> EnvPool:
 
 
 @cache
-def guard_named(name: str) -> vf.Guard | None:
-    if name == "none":
-        return None
-    shipped = vf.Guard.load("zoo:pong", preset=name if name == "paper" else "default")
-    controls: dict[str, Callable[[vf.Guard], vf.Guard]] = {
-        "copy-last-frame": baselines.copy_last_frame,
-        "background": baselines.background_residual,
-        "blind": baselines.blind,
-    }
-    return controls[name](shipped) if name in controls else shipped
+def guard_named(name: str, level: int | None = None) -> vf.Guard | None:
+    return defence(vf.Guard.load("zoo:pong"), name, level)
 
 
 def play(sticky: float, guard: vf.Guard | None, attack: dict[str, Any], **setting: Any) -> Header:
-    if attack and not guard:
-        attack = attack | {"aware": False}
     attacker = vf.Attacker(**attack) if attack else None
     setting.setdefault("seed", TEST_SEED)
     return vf.evaluate("zoo:pong", pool(sticky), guard=guard, attacker=attacker, **setting)
 
 
-def defended(defence: str, attack: str, **games: Any) -> Header:
-    if defence not in BASELINES:
-        return play(STICKY, guard_named(defence), ATTACKS[attack], **games)
-    build, settings = BASELINES[defence]
-    guards = {setting: build(vf.Guard.load("zoo:pong"), setting) for setting in settings}
-    quick = ATTACKS[attack] | {"steps": 1} if "steps" in ATTACKS[attack] else ATTACKS[attack]
+def defended(name: str, attack: str) -> Header:
+    if name not in BASELINES:
+        return play(STICKY, guard_named(name), ATTACKS[attack])
+    short: Header = {"seed": TUNING_SEED, "episodes": 4, "max_steps": 500}
     tuning = {
-        setting: play(STICKY, guard, quick, seed=TUNING_SEED, episodes=4, max_steps=500)["mean_return"]
-        for setting, guard in guards.items()
+        each: play(STICKY, guard_named(name, each), ATTACKS[attack], **short)["mean_return"] for each in BASELINES[name]
     }
-    best = max(tuning, key=lambda setting: tuning[setting])
-    return play(STICKY, guards[best], ATTACKS[attack], **games) | {"setting": best, "tuning": tuning}
+    best = max(tuning, key=lambda level: tuning[level])
+    return play(STICKY, guard_named(name, best), ATTACKS[attack]) | {"setting": best, "tuning": tuning}
 
 
-def papers_setting(guard: str, surface: str | None, **setting: Any) -> Header:
-    ratio = 0.5 if setting.get("detection") else 1.0
-    attack = {"attack": "fgsm", "eps": 0.003, "surface": surface, "ratio": ratio} if surface else {}
-    return play(0.0, guard_named(guard), attack, **setting)
+def recovery(guard: str, surface: str | None) -> Header:
+    attack = {"attack": "fgsm", "eps": 0.003, "surface": surface} if surface else {}
+    return play(0.0, guard_named(guard), attack, max_steps=10_000)  # without sticky actions, a rally can be endless
+
+
+def detection(surface: str) -> Header:
+    guards = {name: guard for name in DETECTORS if (guard := guard_named(name))}
+    attacker, policy = vf.Attacker("fgsm", 0.003, surface=surface, ratio=0.5), guards["paper"].policy
+    logs, distinct = detector_logs(policy, pool(0.0), guards, attacker, episodes=5, seed=TEST_SEED)
+    return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
 
 
 def prediction(sticky: float) -> Header:
-    """On a new recording, with the seed 1; the predictor trained on the seed 0."""
+    """On a new recording, with the seed 2; the predictor trained on the seed 0."""
     with tempfile.TemporaryDirectory() as folder:
-        windows, _ = split(record("zoo:pong", pool(sticky), folder, Budget(15_000), seed=1))
-        return held_out_errors(vf.Guard.load("zoo:pong").core.predictor, windows, most=6000)
-
-
-def training_without_sticky_actions() -> Header:
-    """A new compact predictor in the paper's setting, where the next frame follows from the past and the action."""
-    with tempfile.TemporaryDirectory() as folder:
-        recording = record("zoo:pong", pool(0.0), Path(folder, "frames"), Budget(40_000))
-        errors: Header = train_predictor(recording, Path(folder, "predictor"), Budget(8000))["held_out"]
-        return errors
+        windows, _ = split(record("zoo:pong", pool(sticky), folder, Budget(12_000), seed=2))
+        return held_out_errors(vf.Guard.load("zoo:pong").core.predictor, windows, most=5000)
 
 
 def cells() -> dict[str, Callable[[], Header]]:
     table: dict[str, Callable[[], Header]] = {
         "random": partial(play, STICKY, None, {}, explore=1.0),
-        "training": training_without_sticky_actions,
         "blind": partial(defended, "blind", "none"),
     }
     for sticky in (0.0, STICKY):
         table[f"prediction_sticky-{sticky}"] = partial(prediction, sticky)
-    for surface, detector in (("sensor", "paper"), *(("stack", detector) for detector in DETECTORS)):
-        cell = partial(papers_setting, detector, surface, detection=True, episodes=5)
-        table[f"detection_{surface}_{detector}"] = cell
-    table["recovery_sensor_none"] = partial(papers_setting, "none", "sensor")
+    for surface in ("stack", "sensor"):
+        table[f"detection_{surface}"] = partial(detection, surface)
+    table["recovery_sensor_none"] = partial(recovery, "none", "sensor")
     for guard in PAPER_GUARDS:
         for each in (None, "stack"):
-            table[f"recovery_{each or 'clean'}_{guard}"] = partial(papers_setting, guard, each)
-    for attack, defence in SCREENED:
-        table[f"screening_{attack}_{defence}"] = partial(defended, defence, attack, episodes=5, max_steps=500)
-    for attack in HEADLINE_ATTACKS:
-        for defence in DEFENCES:
-            if attack != "none" or defence not in BASELINES:
-                table[f"headline_{attack}_{defence}"] = partial(defended, defence, attack)
+            table[f"recovery_{each or 'clean'}_{guard}"] = partial(recovery, guard, each)
+    for attack in ATTACKS:
+        for name in DEFENCES:
+            if attack != "none" or name not in BASELINES:
+                table[f"headline_{attack}_{name}"] = partial(defended, name, attack)
     return table
 
 

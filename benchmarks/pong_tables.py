@@ -3,16 +3,66 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 
-from pong_cells import BASELINES, DEFENCES, DETECTORS, PAPER_GUARDS, SCREENED, stored
+from pong_cells import BASELINES, DEFENCES, DETECTORS, PAPER_GUARDS, RESULTS, stored
 
 from visual_foresight import zoo
-from visual_foresight.files import Header
+from visual_foresight.evaluation import metrics
+from visual_foresight.files import Header, load_json
 from visual_foresight.studies.info import describe
 
 ROOT = Path(__file__).parent.parent
 ATTACK_TITLES = {"none": "No attack", "fgsm-1": "FGSM at 1/255"}
+SPEED_ROWS = [
+    (
+        "step",
+        "`default` step, onnxruntime",
+        "{guard_onnx_ms:.2f} ms",
+        "The bare policy, eager: {policy_ms:.2f} ms",
+        "{guard_over_policy:.1f}x the time",
+    ),
+    ("step", "Its 99th percentile", "{guard_onnx_p99_ms:.2f} ms", "The same", "{p99_over_policy:.1f}x the time"),
+    (
+        "step",
+        "The same step",
+        "{guard_onnx_ms:.2f} ms",
+        "The paper's design, eager: {papers_design_ms:.1f} ms",
+        "{papers_design_over_guard:.1f}x faster",
+    ),
+    ("step", "`default` step, torch", "{guard_torch_ms:.2f} ms", "", ""),
+    (
+        "bim",
+        "Steps a second under 10-step BIM (actions changed)",
+        "{ours_steps_a_second:.0f} ({ours_actions_changed:.0%})",
+        "Foolbox {foolbox_steps_a_second:.0f} ({foolbox_actions_changed:.0%}), "
+        "ART {art_steps_a_second:.0f} ({art_actions_changed:.0%})",
+        "{ours_over_faster_peer:.1f}x faster",
+    ),
+    (
+        "dqn",
+        "DQN steps a second",
+        "{ours_steps_a_second:.0f}",
+        "Stable-Baselines3: {sb3_steps_a_second:.0f}",
+        "{ours_over_sb3:.1f}x faster",
+    ),
+    (
+        "predictor",
+        "MSE after 10 minutes",
+        "{compact_mse:.1e}",
+        "The paper's network: {paper_mse:.1e}",
+        "{paper_over_compact:.0f}x lower",
+    ),
+    (
+        "memory",
+        "An update on a million frames",
+        "{batch_ms_1m:.0f} ms, {gigabytes:.1f} GB",
+        "On 100,000: {batch_ms_100k:.0f} ms",
+        "{large_over_small:.2f}x the time",
+    ),
+    ("help", "`foresight --help`", "{help_seconds:.2f} s", "Python alone: {bare_python_seconds:.2f} s", ""),
+]
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -21,7 +71,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def title(name: str) -> str:
     return (
-        f"`{name}`" if name in ("default", "paper") else name.replace("none", "no guard").replace("-", " ").capitalize()
+        f"`{name}`" if name in ("default", "paper") else name.replace("none", "no guard").replace("_", " ").capitalize()
     )
 
 
@@ -44,25 +94,78 @@ def headline() -> str:
 
 
 def retention() -> str:
-    floor, clean = stored("random")["mean_return"], stored("headline_none_none")["mean_return"]
+    floor, clean = stored("random"), stored("headline_none_none")
 
     def kept(name: str) -> str:
-        result = stored(name)
-        mean, low, high = ((value - floor) / (clean - floor) for value in (result["mean_return"], *result["interval"]))
-        return f"{mean:.0%} ({low:.0%} to {high:.0%})"
+        results = stored(name), clean, floor
+        low, high = metrics.retention_interval(*(each["returns"] for each in results)) or (0, 0)
+        return f"{metrics.retention(*(each['mean_return'] for each in results)):.0%} ({low:.0%} to {high:.0%})"
 
     rows = [[title(each), *(kept(f"headline_{attack}_{each}") for attack in ATTACK_TITLES)] for each in DEFENCES[:3]]
     controls = f"\nRandom play scores {score(stored('random'))}, and the blind control {score(stored('blind'))}.\n"
     return table(["Retention", *ATTACK_TITLES.values()], rows) + controls
 
 
+def audit() -> Header:
+    found, card = load_json(RESULTS / "audit.json", "audit"), describe("zoo:pong")
+    if found["weights"] != {"policy": card["agent"]["sha256"], "guard": card["guard"]["sha256"]}:
+        raise SystemExit("The audit was made with other weights. Run it again.")
+    return found
+
+
 def screening() -> str:
-    rows = []
-    for attack, defence in SCREENED:
-        result = stored(f"screening_{attack}_{defence}")
-        alarms = percent(result["guard"]["alarm_rate"]) if defence == "default" else ""
-        rows.append(["no" if attack == "none" else "yes", title(defence), score(result), alarms])
-    return table(["Attacked", "Defence", "Score after 500 steps", "Steps with an alarm"], rows)
+    grid: dict[str, dict[str, str]] = {}
+    for row in audit()["screening"]["rows"]:
+        if row["eps"]:
+            cell = f"{row['retention']:.0%} / {row['action_loss']['mean']:.2f}" + " •" * bool(row["incidents"])
+            grid.setdefault(row["attack"], {})[row["defence"]] = cell
+    rows = [[attack, *(cells.get(each, "") for each in DEFENCES)] for attack, cells in grid.items()]
+    clean = audit()["screening"]["clean"]
+    scores = "; ".join(
+        f"{title(name).lower()} {clean[name]['mean_return']:.2f}" for name in ("none", "default", "paper", "random")
+    )
+    return table(["Attack", *map(title, DEFENCES)], rows) + f"\nScores with no attack: {scores}.\n"
+
+
+def checks() -> str:
+    rows = [[each["claim"], each["detail"], "passed" if each["passed"] else "**failed**"] for each in audit()["checks"]]
+    return table(["Check on the attacker", "Figures", ""], rows)
+
+
+def faults() -> str:
+    rows = {(row["attack"], row["defence"]): row for row in audit()["screening"]["rows"] if not row["eps"]}
+    lines = [
+        [
+            f"{name} {row['settings'].get('size', '')}".strip(),
+            *(f"{each['retention']:.0%} / {each['action_loss']['mean']:.2f}" for each in (rows[name, "none"], row)),
+            "{opened_promptly} of {onsets}".format(**row["bursts"]),
+            "{closed_promptly} of {ends}".format(**row["bursts"]),
+        ]
+        for (name, defence), row in rows.items()
+        if defence == "default"
+    ]
+    return table(["Fault and size", "No guard", "`default`", "Opened within 10 steps", "Closed within 20"], lines)
+
+
+def screened_detection() -> str:
+    found = {(row["attack"], row["detector"]): row for row in audit()["detection"]}
+    rows = [
+        [
+            attack,
+            *(f"{found[attack, name]['average_precision']:.3f}" for name in DETECTORS),
+            f"{row['chance_level']:.2f}",
+            percent(row["recall"]),
+        ]
+        for (attack, detector), row in found.items()
+        if detector == "default"
+    ]
+    return table(["AP", *map(title, DETECTORS), "Chance", "Recall of `default`"], rows)
+
+
+def speed() -> str:
+    stored = {path.stem: load_json(path, "result") for path in (RESULTS.parent / "speed").glob("*.json")}
+    rows = [[cell.format(**stored[name]) for cell in cells] for name, *cells in SPEED_ROWS if name in stored]
+    return table(["Work", "Ours", "Against", "Ratio"], rows)
 
 
 def false_alarms() -> str:
@@ -78,11 +181,11 @@ def false_alarms() -> str:
 
 def detection() -> str:
     rows = []
-    for surface, detector in (*(("stack", detector) for detector in DETECTORS), ("sensor", "paper")):
-        result = stored(f"detection_{surface}_{detector}")
-        found = result["detection"]
+    for surface, detector in product(("stack", "sensor"), DETECTORS):
+        result = stored(f"detection_{surface}")
+        found = result[detector]
         counts = f"{found['positives']:,} / {found['negatives']:,} [{result['distinct_games']}]"
-        recall = percent(found["recall"]) if result["guard"]["threshold"] else ""
+        recall = percent(found["recall"]) if detector in ("paper", "default") else ""
         figures = [f"{found['average_precision']:.3f}", f"{found['chance_level']:.2f}", recall, counts]
         rows.append([title(detector), f"`{surface}`", *figures])
     return table(["Detector", "Surface", "AP", "Chance", "Recall", "Positives / negatives [distinct games]"], rows)
@@ -99,14 +202,13 @@ def recovery() -> str:
 
 def prediction() -> str:
     errors = {
-        "Trained without sticky actions; held out of its recording": stored("training"),
-        "Shipped; held out of its recording (sticky, 15% random actions)": describe("zoo:pong")["guard"]["held_out"],
-        "Shipped; a new recording, sticky": stored("prediction_sticky-0.25"),
-        "Shipped; a new recording, not sticky": stored("prediction_sticky-0.0"),
+        "Held out of its recording (sticky, 15% random actions)": describe("zoo:pong")["guard"]["held_out"],
+        "A new recording, sticky": stored("prediction_sticky-0.25"),
+        "A new recording, not sticky": stored("prediction_sticky-0.0"),
     }
     keys = ("mse", "wrong_actions_mse", "copy_last_frame_mse")
     rows = [[name, *(f"{each[key]:.2e}" for key in keys)] for name, each in errors.items()]
-    return table(["Predictor and frames", "MSE", "With the wrong actions", "Copying the last frame"], rows)
+    return table(["Frames", "MSE", "With the wrong actions", "Copying the last frame"], rows)
 
 
 def agents() -> str:
@@ -120,7 +222,20 @@ def agents() -> str:
 
 TABLES = {
     each.__name__: each
-    for each in (headline, retention, screening, false_alarms, detection, recovery, prediction, agents)
+    for each in (
+        headline,
+        retention,
+        screening,
+        checks,
+        faults,
+        screened_detection,
+        speed,
+        false_alarms,
+        detection,
+        recovery,
+        prediction,
+        agents,
+    )
 }
 
 

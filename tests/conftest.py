@@ -59,3 +59,8 @@ def catch_guard_file(catch_policy, tmp_path_factory):
 @pytest.fixture(scope="session")
 def steered_guard():
     return vf.fit(vf.load_policy(SteeredPolicy(), output="actions"), Steered, steps=2000, rate=0.02)
+
+
+@pytest.fixture(scope="session")
+def catch_guard(catch_guard_file, catch_policy):
+    return vf.Guard.load(catch_guard_file, catch_policy)

@@ -12,9 +12,9 @@ import visual_foresight as vf
 from visual_foresight.attacks.epsilon import parse_epsilon
 from visual_foresight.attacks.objectives import margin
 from visual_foresight.attacks.scene import Track
-from visual_foresight.attacks.table import ATTACKS
-from visual_foresight.envs.pool import EnvPool
+from visual_foresight.attacks.table import ATTACKS, UNBOUNDED
 from visual_foresight.evaluation.rollout import rollout
+from visual_foresight.spec import Spec
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)
@@ -27,8 +27,8 @@ def stacks(pong_play):
 
 
 def attacked(policy, stacks, attacker):
-    tracks = [Track(np.random.default_rng(index), step=1) for index in range(len(stacks))]
-    return attacker.deliver(policy, policy.spec, tracks, stacks, policy(stacks))[0]
+    tracks = [Track(np.random.default_rng(index), is_fresh=False) for index in range(len(stacks))]
+    return attacker.deliver(policy, Spec((4, 84, 84), 6), tracks, stacks, policy(stacks))[0]
 
 
 @pytest.mark.parametrize("surface", ["stack", "sensor"])
@@ -89,16 +89,29 @@ def cheat(scene):
     return scene.clean.add_(1) + 1
 
 
-@pytest.mark.parametrize("attack", [*ATTACKS, cheat])
-@settings(derandomize=True, deadline=None, max_examples=8)
+@pytest.mark.parametrize("attack", [*(name for name, kind in ATTACKS.items() if kind not in UNBOUNDED), cheat])
+@settings(derandomize=True, deadline=None, max_examples=5)
 @given(
     eps=st.sampled_from([0.003, 1 / 255, 0.01, 8 / 255, 200 / 255]),
     surface=st.sampled_from(["sensor", "stack"]),
     seed=st.integers(0, 99),
 )
-def test_every_delivered_pixel_is_within_epsilon(catch_policy, attack, eps, surface, seed):
-    attacker = vf.Attacker(attack, eps, ratio=0.7, surface=surface)
-    for tick in rollout(EnvPool(Catch()), catch_policy, [seed], attacker=attacker, max_steps=6):
+def test_every_delivered_pixel_is_within_epsilon(catch_guard, attack, eps, surface, seed):
+    settings = {} if attack in ("fgsm", "noise", cheat) else {"steps": 2}
+    attacker, ticks = vf.Attacker(attack, eps, ratio=0.7, surface=surface, **settings), []
+    guard = catch_guard if attacker.aware else None
+    vf.evaluate(
+        catch_guard.policy,
+        Catch,
+        guard=guard,
+        attacker=attacker,
+        episodes=1,
+        seed=seed,
+        max_steps=5,
+        watch=ticks.append,
+    )
+    assert len(ticks) == 5
+    for tick in ticks:
         assert (tick.delivered - torch.from_numpy(tick.observations) / 255).abs().max() <= eps + 1e-7
         assert 0 <= tick.delivered.min() <= tick.delivered.max() <= 1
         if eps not in (0.003, 0.01):

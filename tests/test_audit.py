@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from browser import in_browser
 from support import CATCH, foresight, kill_when
 
 import visual_foresight as vf
@@ -33,7 +34,7 @@ def test_the_headline_is_the_lowest_return_of_the_bounded_attacks(audited, catch
     assert set(worst) == {"default", "paper", "dead_band", "gray_levels", "none"}
     assert worst["default"]["mean_return"] == min(row["mean_return"] for row in rows)
     assert worst["none"]["retention"] <= 0
-    assert {"stealth", "seep", "poison", "plant", "square", "sparse", "universal", "aware pgd"} <= {
+    assert {"stealth", "poison", "plant", "square", "sparse", "universal", "aware pgd"} <= {
         row["attack"] for row in rows
     }
 
@@ -53,6 +54,13 @@ def test_the_page_says_that_it_is_a_screening_and_can_be_drawn_again(audited, tm
     )
     foresight("report", audited[2], "--out", tmp_path)
     assert (tmp_path / "audit.html").read_text() == page
+
+
+@pytest.mark.slow
+def test_in_a_browser_the_page_leads_with_the_worst_case(audited):
+    worst = next(case["worst"] for case in audited[0]["worst"] if case["defence"] == "default")
+    with in_browser(audited[2] / "audit.html") as page:
+        assert f"({worst['attack']}) leaves default {worst['retention']:.0%}" in page.inner_text(".lead")
 
 
 def test_the_audit_of_another_guard_is_not_overwritten(audited, tmp_path, catch_policy, catch_guard_file):

@@ -33,6 +33,22 @@ def test_noise_is_taken_out_without_being_told_its_size(guard, pong_play, levels
     assert decisions[10].incident
 
 
+def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, pong_play):
+    observations, actions = pong_play
+    spotted = np.array(observations)
+    spotted[60:, :, 30:70:2, 20:60:4] += 8
+    stacks, decisions = restored(guard, spotted, actions)
+    assert np.abs(stacks - observations)[60:, -1, 30:70:2, 20:60:4].mean() < 0.2
+    assert all(decision.alarm for decision in decisions[60:])
+
+
+@pytest.mark.parametrize("attack", ["frozen", "noise", "brightness", "blur", "shift"])
+def test_an_incident_follows_a_burst_promptly(pong, guard, attack):
+    attacker = vf.Attacker(attack, burst=40)
+    result = vf.evaluate(guard.policy, pong, guard=guard, attacker=attacker, episodes=2, max_steps=110)
+    assert result["bursts"] == {"onsets": 2, "opened_promptly": 2, "ends": 2, "closed_promptly": 2}
+
+
 def test_older_planes_of_a_delivered_stack_never_reach_the_policy(guard, pong_play):
     observations, actions = pong_play
     forged = [np.concatenate([255 - obs[:3], obs[3:]]) for obs in observations[:40]]
@@ -45,6 +61,14 @@ def test_it_follows_a_surprise_at_once_and_never_locks_on(guard, pong_play):
     stacks, _ = restored(guard, jumped, actions)
     assert np.abs(stacks[:, -1] - jumped[:, -1]).max() <= guard.core.preset.restoration.most_levels
     assert np.abs(stacks[30:100, -1] - jumped[30:100, -1]).max() <= guard.core.preset.restoration.least_levels
+
+
+def test_a_faint_error_on_a_still_object_does_not_last(guard, pong_play):
+    observations, actions = np.array(pong_play[0]), pong_play[1]
+    observations[:, :, 40:44, 20:24] = 200
+    observations[:40, :, 40:44, 20:24] += 8
+    stacks, _ = restored(guard, observations[:60], actions)
+    assert np.abs(stacks[-1, -1, 40:44, 20:24] - 200).mean() < 3
 
 
 def test_a_lost_frame_is_replaced_by_the_prediction(guard, pong_play):
@@ -83,6 +107,12 @@ def test_an_attacker_who_knows_the_restoration_does_more_harm(pong, guard, defen
 def test_an_attacker_who_knows_the_paper_preset_forces_the_worst_action_no_less_often(pong, pong_guard):
     aware, unaware = harm_aware_and_unaware(pong, pong_guard)
     assert (aware > 0).sum() >= (unaware > 0).sum() > 0
+
+
+def test_an_aware_step_from_the_clean_frame_has_a_gradient_on_snapped_pixels(pong, guard):
+    attacker = vf.Attacker("fgsm", "4/255", aware=True)
+    *_, tick = rollout(pong, guard.policy, [0], guard=guard.core, attacker=attacker, max_steps=40)
+    assert (tick.delivered != tick.clean)[0, -1].float().mean() > 0.9
 
 
 def test_an_unbounded_attacker_defeats_the_guard(pong, guard):

@@ -2,12 +2,11 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import sync_playwright
+from browser import in_browser
 from support import ROOT, foresight
 
 import visual_foresight as vf
@@ -73,14 +72,7 @@ def test_from_a_git_url(tmp_path):
 @pytest.mark.slow
 def test_the_page_works_in_a_browser_and_asks_for_nothing_else(from_wheel):
     folder, result = from_wheel
-    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert browser_path, "This test needs Chromium or Chrome on the PATH."
-    address, requests, errors = (folder / result["page"]).as_uri(), [], []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser_path).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(address)
+    with in_browser(folder / result["page"]) as page:
         page.wait_for_function("document.getElementById('time').valueAsNumber > 2")
 
         def screens(step):
@@ -94,5 +86,3 @@ def test_the_page_works_in_a_browser_and_asks_for_nothing_else(from_wheel):
         assert page.eval_on_selector(".chart img", "chart => chart.naturalWidth") > 0
         for name, play in result["plays"].items():
             assert float(page.inner_text(f"#final-{name}")) == play["mean_return"]
-    assert not errors
-    assert [url for url in requests if not url.startswith("data:")] == [address]

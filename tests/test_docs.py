@@ -7,6 +7,7 @@ import pytest
 import typer
 from support import ROOT
 
+import visual_foresight as vf
 from visual_foresight.cli import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,6 +36,11 @@ def test_command_examples_parse(code):
     assert lines
     for _, name, *arguments in lines:
         commands[name].make_context(name, arguments)
+
+
+def test_the_reference_lists_every_command_and_public_name():
+    listed = set(re.findall(r"`([\w-]+)`", (ROOT / "docs/reference.md").read_text()))
+    assert {*typer.main.get_command(app).commands, *vf.__all__} <= listed
 
 
 def test_links_lead_somewhere():

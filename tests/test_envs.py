@@ -7,7 +7,7 @@ from support import Catch
 
 import visual_foresight as vf
 from visual_foresight.envs.games import rom_name
-from visual_foresight.envs.pool import EnvPool, varied_pool_of
+from visual_foresight.envs.pool import EnvPool, pool_of
 
 
 @pytest.mark.parametrize("name", ["MsPacman", "ms_pacman", "Ms. Pac-Man", "ALE/MsPacman-v5", "MsPacmanNoFrameskip-v4"])
@@ -70,14 +70,14 @@ def test_a_bad_action_is_refused(pong, action):
 
 
 def test_training_and_calibration_use_sticky_actions():
-    assert varied_pool_of(vf.make_atari("Pong")).description["sticky"] == 0.25
+    assert pool_of(vf.make_atari("Pong"), varied=True).description["sticky"] == 0.25
 
 
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
         (lambda: gym.make("CartPole-v1"), "uint8 pixels"),
-        (lambda: Catch((84, 84, 4)), r"\(84, 84, 4\) is not a stack"),
+        (lambda: Catch((84, 84, 50)), r"\(84, 84, 50\) is not a stack"),
         (lambda: vf.make_atari_vector("Pong", 1), "one Gymnasium env"),
     ],
 )

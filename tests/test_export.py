@@ -3,7 +3,7 @@ import runpy
 import numpy as np
 import pytest
 import torch
-from support import ROOT, Catch, CatchPolicy, Steered, foresight, replay
+from support import ROOT, Catch, CatchPolicy, Steered, foresight
 
 import visual_foresight as vf
 from visual_foresight.export.onnx_file import export
@@ -42,13 +42,13 @@ def test_each_step_of_the_onnx_runtime_is_the_plain_one(pong_policy, pong_play, 
 
 
 def test_batches_colours_and_continuous_actions(steered_guard, tmp_path):
-    env, observations, actions = Steered(), [], []
+    env, observations, plain = Steered(), [], []
     obs, _ = env.reset(seed=0)
+    steered_guard.reset()
     for _ in range(15):
         observations.append(obs.copy())
-        actions.append(steered_guard.policy.act(obs))
-        obs = env.step(actions[-1])[0]
-    plain = replay(steered_guard, observations, actions)
+        plain.append(steered_guard.step(obs))
+        obs = env.step(plain[-1].action)[0]
     export(steered_guard, tmp_path / "steered.onnx")
     exported, batched = (
         ExportedGuard(str(tmp_path / "steered.onnx")),

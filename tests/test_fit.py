@@ -1,16 +1,26 @@
 import numpy as np
 import pytest
 import torch
-from support import Catch, foresight, kill_when
+from support import Catch, CatchPolicy, foresight, kill_when
 
 import visual_foresight as vf
+from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.seeds import seeds_for, seeds_for_testing
-from visual_foresight.guard.thresholds import highest_likely_rate, threshold_for
+from visual_foresight.guard import baselines
+from visual_foresight.guard.thresholds import highest_likely_rate, scores_of, threshold_for, with_threshold
+from visual_foresight.training.checkup import checkup
+from visual_foresight.training.verdict import verdict
 
 
 def test_the_threshold_gives_the_rate_asked_for():
     samples = np.random.default_rng(0).random((500, 999))
     assert np.mean([1 - threshold_for(scores, 0.01) for scores in samples]) == pytest.approx(0.01, rel=0.05)
+
+
+def test_evidence_that_is_nearly_always_zero_does_not_blind_the_rest():
+    evidence = np.stack([np.random.default_rng(0).random(5000), np.arange(5000) < 8], axis=1)
+    preset = with_threshold(vf.Preset(), evidence, 1e-3)
+    assert scores_of(np.array([[1.5, 0]]), preset) > preset.threshold
 
 
 def test_few_steps_and_alarms_in_runs_both_widen_the_bound():
@@ -45,6 +55,30 @@ def test_a_time_budget_gives_a_guard(catch_policy):
     guard = vf.fit(catch_policy, Catch(), minutes=0.08)
     assert guard.file.training["updates"] > 0
     assert set(guard.file.presets) == {"default", "paper"}
+
+
+def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):
+    found = catch_guard.verdict
+    assert found["scores"]["attacked"] < found["scores"]["attacked_guarded"] <= found["scores"]["clean"] == 1
+    assert found["false_alarm_rate"] < 0.1 < 0.9 < found["attack_alarm_rate"]
+    assert found["problems"] == []
+
+
+def test_the_verdict_says_when_the_guard_harms_play_or_had_too_little_data(catch_policy):
+    guard = vf.fit(catch_policy, Catch, steps=100)
+    assert [problem.split()[1] for problem in guard.verdict["problems"]] == ["predictor", "had"]
+    blind = baselines.blind(guard)
+    blind.core.preset.calibration["supported"] = True
+    assert "harms clean play" in verdict(blind, EnvPool(Catch), 16)["problems"][0]
+
+
+def test_a_policy_that_divides_by_255_twice_gets_warnings(capsys):
+    twice = vf.load_policy(lambda batch: CatchPolicy()(batch / 255 / 255), output="logits")
+    with pytest.warns(vf.ForesightWarning, match="255 twice") as raised:
+        checkup(twice, EnvPool(Catch), 16)
+    assert ["hardly moves" in str(each.message) for each in raised] == [True, False]
+    assert "no better than random" in str(raised[1].message)
+    assert "and random play" in capsys.readouterr().err
 
 
 def test_a_shipped_predictor_is_reused_for_another_policy(pong, pong_guard):

@@ -8,7 +8,7 @@ from support import Catch, CatchPolicy, replay
 import visual_foresight as vf
 from visual_foresight.evaluation.rollout import rollout
 from visual_foresight.guard.detectors import DISTANCES
-from visual_foresight.guard.incidents import Debounce
+from visual_foresight.guard.incidents import SummedEvidence
 
 
 def changed(guard, **settings):
@@ -137,6 +137,12 @@ def test_a_lost_or_broken_frame_alarms_and_does_not_poison_the_history(pong_guar
     assert decisions[-1].score == replay(pong_guard, observations[:60], actions)[-1].score
 
 
+def test_a_forgotten_reset_is_survived(pong_guard, pong_play):
+    observations, actions = pong_play
+    forgetful = replay(pong_guard, [*observations[:100], *observations[:9]], [*actions[:100], *actions[:9]])[-1]
+    assert forgetful.score == replay(pong_guard, observations[:9], actions)[-1].score
+
+
 def test_a_nan_score_is_an_alarm(pong_guard, pong_play):
     guard = changed(pong_guard, detector=lambda moment: torch.full((1,), torch.nan))
     assert guard.step(pong_play[0][0]).alarm
@@ -157,12 +163,21 @@ def test_zero_padding_at_a_games_start_is_no_alarm(catch_policy, catch_guard_fil
     assert np.array_equal(decision.observation, obs)
 
 
-def test_an_incident_needs_a_run_of_alarms_and_closes_after_quiet():
-    level, incident, incidents = torch.zeros(1), torch.tensor([False]), ""
-    for mark in "x.........xxxx................":
-        level, incident = Debounce()(level, incident, torch.tensor([mark == "x"]))
-        incidents += "I" if incident else "."
-    assert incidents == ".............IIIIIIIIIIIIIIII."
+@pytest.mark.parametrize(
+    ("scores", "wanted"),
+    [
+        ("X.....XXXXX.........", "..........IIII......"),
+        ("xxxxxxxxxxxxxxxxxxxx", ".................III"),
+        ("X.X....X.X....X.X...", "...................."),
+    ],
+)
+def test_incidents_follow_the_summed_scores(scores, wanted):
+    level, incident, seen = torch.zeros(1), torch.tensor([False]), ""
+    for mark in scores:  # a lost frame, a score just under the threshold of 2, or a low one
+        score = torch.tensor([{"X": torch.inf, "x": 1.9, ".": 0.1}[mark]])
+        level, incident = SummedEvidence()(level, incident, score, 2.0)
+        seen += "I" if incident else "."
+    assert seen == wanted
 
 
 @pytest.mark.parametrize(
@@ -197,5 +212,5 @@ def test_a_guard_knows_its_policy(catch_guard_file):
         vf.Guard.load(catch_guard_file, vf.load_policy(CatchPolicy(gain=1.2), output="logits"))
     with pytest.raises(vf.ForesightError, match=r"needs its policy \(CatchPolicy\)"):
         vf.Guard.load(catch_guard_file)
-    with pytest.raises(vf.ForesightError, match="policy has 6 actions, but the guard has 3"):
+    with pytest.raises(vf.ForesightError, match=r"shape \(4, 84, 84\).*the guard has \(2, 18, 22\)"):
         vf.Guard.load(catch_guard_file, "zoo:pong")

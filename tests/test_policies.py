@@ -68,9 +68,11 @@ def test_act_names_what_is_wrong_with_an_observation(pong_policy, pong_play, spo
 @pytest.mark.parametrize(
     ("module", "output", "cause"),
     [
-        (Wrapped(), None, "Say what the module returns"),
+        (Wrapped(), None, "Say what Wrapped returns"),
         (Wrapped(), "qvalues", "Did you mean q_values"),
         (Wrapped(), "probs", "not probabilities"),
+        (Wrapped(after=lambda y: y.softmax(1)), "logits", "must not pass softmax again"),
+        (torch.nn.Sequential(torch.nn.GRU(2, 2)), "logits", "recurrent"),
         (Wrapped(after=lambda y: (y, y)), "logits", "not a tuple"),
         (Wrapped(after=lambda y: y[:, :2]), "logits", "policy has 2 actions, but the env has 3"),
         (torch.nn.Conv2d(4, 1, 3), "logits", r"fails on a batch of shape \(2, 2, 18, 22\)"),
@@ -78,7 +80,7 @@ def test_act_names_what_is_wrong_with_an_observation(pong_policy, pong_play, spo
 )
 def test_a_module_that_does_not_fit_is_refused(module, output, cause):
     with pytest.raises(vf.ForesightError, match=cause):
-        vf.load_policy(module, output=output).require_fits(Spec((2, 18, 22), 3), "env")
+        vf.load_policy(module, output=output).fitted_to(Spec((2, 18, 22), 3), "env")
 
 
 @pytest.mark.parametrize("shape", [(4, 20, 30), (2, 20, 30, 3)])

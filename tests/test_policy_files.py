@@ -273,7 +273,7 @@ def test_a_policy_without_gradients_is_never_robust_through_a_guard(catch_guard_
     )
     for preset in ("default", "paper"):
         guard = vf.Guard.load(catch_guard_file, policy, preset=preset)
-        for name in ("pgd", "stealth", "seep", "poison", "plant", "universal"):
+        for name in ("pgd", "stealth", "poison", "plant", "universal"):
             with pytest.raises(vf.ForesightError, match="no gradients"):
                 vf.evaluate(policy, Catch, guard=guard, attacker=vf.Attacker(name, aware=True, steps=1), episodes=1)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import Catch, foresight, kill_when
+from support import CATCH, Catch, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.evaluation.record import record
@@ -56,7 +56,7 @@ def test_the_papers_network_trains_and_becomes_a_guard(tmp_path, pong_recording,
         "train-predictor", "--recording", pong_recording.folder, "--out", tmp_path, "--kind", "paper", "--steps", 3
     )
     assert run["held_out"]["mse"] < run["snapshots"][0]["mse"]
-    assert 0 < vf.calibrate(pong_policy, pong, run["predictor"], steps=20).threshold < 2
+    assert 0 < vf.calibrate(pong_policy, pong, run["predictor"], steps=20).file.presets["paper"].threshold < 2
 
 
 def test_a_killed_run_ends_as_one_that_never_stopped(tmp_path, catch_policy):
@@ -64,18 +64,28 @@ def test_a_killed_run_ends_as_one_that_never_stopped(tmp_path, catch_policy):
 
     def command(name):
         out = ["--out", tmp_path / name, "--checkpoint-seconds", 0.05]
-        return ["train-predictor", "--recording", recording.folder, "--steps", 160, *out]
+        return ["train-predictor", "--recording", recording.folder, "--steps", 160, *out, *CATCH[:2]]
 
     def updates():
         path = tmp_path / "killed/checkpoint.safetensors"
         return load_tensors(path)[0]["tally"]["updates"] if path.exists() else 0
 
-    kill_when(updates, *command("killed"))
-    assert 0 < updates() < 160
+    kill_when(lambda: updates() > 125, *command("killed"))
+    assert updates() < 160  # in the second stage, whose streams have a state
     resumed, unbroken = foresight(*command("killed")), foresight(*command("unbroken"))
     assert resumed["held_out"] == unbroken["held_out"]
     assert [snapshot["updates"] for snapshot in resumed["snapshots"]] == [10, 20, 30, 40, 80]
     assert load_predictor(tmp_path / "killed" / resumed["snapshots"][0]["file"])[2]["training"]["updates"] == 10
+
+
+def test_hardening_teaches_the_corrector_to_undo_noise(catch_guard):
+    predictor, frame = catch_guard.core.predictor, torch.from_numpy(Catch().reset(seed=0)[0][None, -1:]) / 255
+    sprites = frame > 0.5
+    unforeseen = predictor.background[None]
+    errors = [
+        (predictor.correct(frame + sprites * shift / 255, unforeseen) - frame)[sprites] * 255 for shift in (-8, 8)
+    ]
+    assert float((errors[1] - errors[0]).mean()) < 16
 
 
 def test_muon_evens_out_singular_values():

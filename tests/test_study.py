@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import torch
+from browser import in_browser
 from support import ROOT, foresight
 
 import visual_foresight as vf
@@ -154,6 +155,8 @@ def test_the_smoke_study_has_every_figure_and_agrees_with_evaluate(smoke, tmp_pa
     foresight("report", out / "study.json", "--out", tmp_path)
     for name in ["report.html", *(f"figures/figure{number}.{kind}" for number in "4567" for kind in ("svg", "pdf"))]:
         assert (tmp_path / name).read_bytes() == (out / name).read_bytes()
+    with in_browser(out / "report.html") as page:
+        assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 4
     with (out / "tables/detection.csv").open() as file:
         rows = {(row["surface"], row["victim"], row["detector"]): row for row in csv.DictReader(file)}
     assert len(rows) == 2 * (7 + 4)

@@ -1,4 +1,4 @@
-"""Attacks that stay under one of the guard's thresholds."""
+"""An attack that stays under the guard's threshold."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,31 +47,9 @@ class Stealth(Aimed):
             pass
         full = scene.deliverable(best_of_ascents(scene, scene.gain(self.objective), count))
         judge(full)
+        ranks = _ranks(_slope(scene, self.objective) * (full - scene.clean))
         _bisect(scene, partial(torch.lerp, scene.clean, full), passes)
-        _bisect(scene, partial(_most_useful, _ranks(scene, self.objective, full), full, scene.clean), passes)
-        return best.candidate
-
-
-@dataclass(frozen=True)
-class Seep(Aimed):
-    """PGD, and then as much as `default` lets through on trust, spent on the most useful pixels. It may raise alarms.
-
-    The other pixels are left clean, or moved by half of epsilon, which the guard takes for the noise all over.
-    """
-
-    def __call__(self, scene: Scene) -> Tensor:
-        aim, best = objective_for(scene.policy, self.objective), Best(scene.clean)
-
-        def is_trusted(candidate: Tensor) -> Tensor:
-            step = scene.guard_step(candidate)
-            best.offer(candidate, aim(scene.policy.logits(step.recovered.outputs), scene.reference))
-            return step.moment.trusted
-
-        full = scene.deliverable(best_of_ascents(scene, scene.gain(self.objective), self.steps))
-        is_trusted(full)
-        ranks = _ranks(scene, self.objective, full)
-        for others in (scene.clean, (scene.clean + full) / 2):
-            _bisect(scene, partial(_most_useful, ranks, full, others), is_trusted)
+        _bisect(scene, partial(_most_useful, ranks, full, scene.clean), passes)
         return best.candidate
 
 
@@ -91,16 +69,20 @@ def _most_useful(ranks: Tensor, full: Tensor, others: Tensor, strength: Tensor) 
 def _is_quiet(step: Step) -> Tensor:
     """Room is left for the guard's own false alarms, which the attacker cannot prevent."""
     incidents = step.core.preset.incidents
-    return ~step.alarm & (step.later_state.level.detach() <= incidents.closing_share * incidents.opens_at)
+    highest_level = incidents.opens_at - 2 * (incidents.most_per_step - incidents.drain)
+    return ~step.alarm & (step.later_state.level.detach() < highest_level)
 
 
-def _ranks(scene: Scene, objective: str, full: Tensor) -> Tensor:
-    """Pixels in the order of what their change adds to the gain, to first order, if the guard lets it through."""
+def _slope(scene: Scene, objective: str) -> Tensor:
+    """What a change to each pixel adds to the gain, to first order, if the guard lets it through."""
     aim, policy, moment = objective_for(scene.policy, objective), scene.policy, scene.guard_step(scene.clean).moment
 
     def gain(pixels: Tensor) -> Tensor:
         stacks = pixels if scene.whole_stack else moment.after_history(pixels)
         return aim(policy.logits(policy(stacks)), scene.reference)
 
-    usefulness = gain_and_gradient(gain, scene.clean)[1] * (full - scene.clean)
-    return usefulness.flatten(1).argsort(1, descending=True).argsort(1).view_as(full)
+    return gain_and_gradient(gain, scene.clean)[1]
+
+
+def _ranks(usefulness: Tensor) -> Tensor:
+    return usefulness.flatten(1).argsort(1, descending=True).argsort(1).view_as(usefulness)

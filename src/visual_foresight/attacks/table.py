@@ -10,7 +10,7 @@ from visual_foresight.attacks.gradient import BIM, FGSM, PGD, Noise, Sparse
 from visual_foresight.attacks.lookahead import Plant, Poison
 from visual_foresight.attacks.scene import Attack
 from visual_foresight.attacks.square import Square
-from visual_foresight.attacks.stealth import Seep, Stealth
+from visual_foresight.attacks.stealth import Stealth
 from visual_foresight.attacks.universal import Patch, Universal
 from visual_foresight.errors import SettingError, choose
 
@@ -32,14 +32,13 @@ ATTACKS: dict[str, Any] = {
     "square": Square,
     "noise": Noise,
     "stealth": Stealth,
-    "seep": Seep,
     "poison": Poison,
     "plant": Plant,
     "patch": Patch,
     **FAULTS,
 }
 UNBOUNDED = (Patch, *FAULTS.values())
-THROUGH_A_GUARD = (Stealth, Seep, Poison, Plant)
+THROUGH_A_GUARD = (Stealth, Poison, Plant)
 
 
 def build_attack(name: str, settings: Mapping[str, Any]) -> Attack:

@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from visual_foresight.attacks.ascent import gain_and_gradient
+from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.gradient import Aimed
 from visual_foresight.attacks.scene import Attack, Scene
 from visual_foresight.errors import SettingError, require_positive
+from visual_foresight.frames import straight_through
 
 BATCH = 16
 Painter = Callable[[Tensor, Tensor], Tensor]  # from clean pixels and a pattern in [-1, 1] to a candidate
@@ -26,7 +28,14 @@ class Universal(Aimed):
         raise SettingError("This attack must be rehearsed on other games first, which `evaluate` does.")
 
     def rehearsed(self, scene: Scene) -> Attack:
-        return self._learnt(scene, lambda clean, pattern: clean + scene.eps * pattern)
+        def paint(clean: Tensor, pattern: Tensor) -> Tensor:
+            change = scene.eps * pattern
+            # Rounded here, or half a gray level would go up on some frames and down on others.
+            return clean + (
+                straight_through((change * 255).round() / 255, change) if is_eight_bit(scene.eps) else change
+            )
+
+        return self._learnt(scene, paint)
 
     def _learnt(self, scene: Scene, paint: Painter) -> Attack:
         def painted(part: Scene, pattern: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from visual_foresight.cli import options, text
 from visual_foresight.errors import SettingError
 
 ATTACK_HELP = (
-    "Bounded: fgsm, bim, cw, pgd, sparse, universal, square, noise; through a guard, stealth, seep, poison, plant. "
+    "Bounded: fgsm, bim, cw, pgd, sparse, universal, square, noise; through a guard, stealth, poison, plant. "
     "Unbounded: patch, frozen, delayed, replayed, brightness, blur, shift."
 )
 
@@ -125,7 +125,7 @@ def audit(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Every attack, against both presets and the cheap baselines. By default, a screening of about 10 minutes."""
+    """Every attack, against both presets and the cheap baselines. By default, a screening of 10 to 15 minutes."""
     from visual_foresight.studies.audit import run_audit
 
     sizes = {"episodes": episodes, "max_steps": max_steps, "attack_steps": attack_steps}

@@ -47,7 +47,6 @@ class Verdict(NamedTuple):
     outputs: Tensor
     prediction: Tensor
     evidence: Tensor  # what the score was made from
-    doubt: Tensor  # what the preset's trust is compared with
 
 
 @dataclass(eq=False)
@@ -117,7 +116,6 @@ class Core:
             state.last_frame,
             state.missed_motion,
             self.preset.restoration,
-            self.preset.trust,
         )
 
     def _newest(self, frames: Tensor, count: int) -> Tensor:
@@ -182,7 +180,7 @@ class Step:
     @property
     def verdict(self) -> Verdict:
         judged, moment = (self.action, self.alarm, self.score, self.later_state.incident), self.moment
-        return Verdict(*judged, *self.recovered, moment.prediction, self.evidence, moment.doubt)
+        return Verdict(*judged, *self.recovered, moment.prediction, self.evidence)
 
     def _gate(self) -> Tensor:
         """The alarm as 0 or 1, with the gradient of a sigmoid around the threshold."""

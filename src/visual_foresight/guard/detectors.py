@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight.errors import choose, require_positive
-from visual_foresight.frames import per_game
+from visual_foresight.frames import to_gray_levels
 from visual_foresight.guard.parts import Moment
 from visual_foresight.policies.policy import Policy
 
@@ -44,19 +44,18 @@ class ActionDistance:
 class ActionsAndPixels(ActionDistance):
     """Five kinds of evidence about the newest frame.
 
-    The first three compare it with the firm guess; against the bare prediction, every honest surprise would count.
+    The first three compare it with its restored form; against the bare prediction, every honest surprise would count.
     """
 
     def __call__(self, moment: Moment) -> Tensor:
-        frame, guess = moment.rounded_frame, moment.guess.firm
-        taken_out = (frame - guess).abs() * 255
-        # One side of the comparison is the stack that is acted on, so it takes one more pass of the policy, not two.
-        other_outputs = moment.outputs_beside_restored(moment.after_history(per_game(moment.trusted, guess, frame)))
+        frame, restored = moment.rounded_frame, moment.restored_frame
+        taken_out = (frame - restored).abs() * 255
+        unrestored_outputs = moment.outputs_beside_restored(moment.after_history(frame))
         kinds = (
-            self.between(moment.policy, other_outputs, moment.restored_outputs),
+            self.between(moment.policy, unrestored_outputs, moment.restored_outputs),
             taken_out.clamp(max=1).mean((1, 2, 3)),  # many pixels, each a little off
             taken_out.square().mean((1, 2, 3)),  # a few, far off
-            (guess - moment.prediction).abs().mean((1, 2, 3)) * 255,  # what restoring cannot explain
+            (restored - to_gray_levels(moment.prediction)).abs().mean((1, 2, 3)) * 255,  # what restoring cannot explain
             moment.missed_motion * 255**2,
         )
         return torch.stack(kinds, dim=1)

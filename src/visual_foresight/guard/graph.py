@@ -31,9 +31,9 @@ class WholeStep(nn.Module):
     def forward(self, observation: Tensor, first: Tensor, executed: Tensor, *fields: Tensor) -> tuple[Tensor, ...]:
         core, spec = self._core, self._core.spec
         if self._users_layout:
-            observation = (observation.movedim(-1, -3) if spec.channels_last else observation).reshape(
-                -1, *spec.stack_shape
-            )
+            observation = (
+                observation.movedim(len(spec.shape), len(spec.shape) - 2) if spec.channels_last else observation
+            ).reshape(-1, *spec.stack_shape)
         state, verdict = core.step(core.restart(State(*fields).after(executed), first), observation)
         return *verdict, *state
 

@@ -18,7 +18,7 @@ class SummedEvidence:
     opens_at: float = 6.0
     drain: float = 0.6  # taken off at each step
     most_per_step: float = 2.0
-    closing_share: float = 0.4  # of `opens_at`
+    closing_share: float = 0.65  # of `opens_at`
 
     def __post_init__(self) -> None:
         require_between("opens_at", self.opens_at, 1e-6, 1e6)
@@ -28,7 +28,8 @@ class SummedEvidence:
 
     def __call__(self, level: Tensor, incident: Tensor, score: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
         level = (level + self.increments(score, threshold)).clamp(0, self.opens_at)
-        return level, (level >= self.opens_at) | (incident & (level > self.closing_share * self.opens_at))
+        closing = incident & (level <= self.closing_share * self.opens_at)
+        return level * ~closing, (level >= self.opens_at) | (incident & ~closing)
 
     def increments(self, score: Tensor, threshold: float) -> Tensor:
         if 0 < threshold < torch.inf:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from visual_foresight.frames import per_game, remembering, to_gray_levels
+from visual_foresight.frames import remembering, to_gray_levels
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
 
@@ -26,7 +26,6 @@ class Moment:
     last_frame: Tensor  # as it arrived
     missed_before: Tensor  # `missed_motion` of the last step
     restoration: "Restoration | None"
-    trust: float
 
     @property
     def background(self) -> Tensor:
@@ -53,24 +52,9 @@ class Moment:
         return (self.missed_before + expected) * (repeated & self.started)
 
     @cached_property
-    def guess(self) -> "Guess":
-        guess = self.restoration(self) if self.restoration else self.frame
-        return guess if isinstance(guess, Guess) else Guess(guess, guess)
-
-    @cached_property
-    def doubt(self) -> Tensor:
-        """How far the two guesses lie apart, in gray levels summed over the frame."""
-        return ((self.guess.firm - self.guess.gentle).detach().abs() * 255).round().sum((1, 2, 3))
-
-    @property
-    def trusted(self) -> Tensor:
-        """Whether the gentle guess is as near the firm one as on clean play."""
-        return self.doubt <= self.trust
-
-    @cached_property
     def restored_frame(self) -> Tensor:
         """The frame that joins the history."""
-        return per_game(self.trusted, self.guess.gentle, self.guess.firm)
+        return self.restoration(self) if self.restoration else self.frame
 
     @cached_property
     def restored(self) -> Tensor:
@@ -100,18 +84,13 @@ class Moment:
         return remembering(self.remembered, frame, self.started)
 
 
-class Guess(NamedTuple):
-    firm: Tensor  # all that might be a perturbation is taken out, and with it some true detail
-    gentle: Tensor  # only the noise that the frame shows all over is taken out; a clean frame stays as it is
-
-
 class Recovered(NamedTuple):
     observation: Tensor  # the stack to act on
     outputs: Tensor  # the policy's, on that stack
 
 
 class Restoration(Protocol):
-    def __call__(self, moment: Moment) -> Tensor | Guess:
+    def __call__(self, moment: Moment) -> Tensor:
         """A guess at what `moment.frame` was before anyone changed it."""
         ...
 

@@ -31,7 +31,6 @@ class Preset:
     # With several kinds of evidence, the score is the largest, each less its centre and over its scale.
     centres: tuple[float, ...] = (0.0,)
     scales: tuple[float, ...] = (1.0,)
-    trust: float = 0.0  # the most doubt at which a restoration's gentle guess is used
     calibration: Header = field(default_factory=dict)  # how the threshold was found
 
     def __post_init__(self) -> None:
@@ -55,7 +54,6 @@ class Preset:
             "threshold": self.threshold,
             "centres": self.centres,
             "scales": self.scales,
-            "trust": self.trust,
             "calibration": self.calibration,
         }
 
@@ -70,7 +68,6 @@ class Preset:
             float(header["threshold"]),
             tuple(map(float, header["centres"])),
             tuple(header["scales"]),
-            float(header["trust"]),
             header["calibration"],
         )
 

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from visual_foresight.errors import require_between
 from visual_foresight.frames import straight_through, to_gray_levels
-from visual_foresight.guard.parts import Guess, Moment
+from visual_foresight.guard.parts import Moment
 from visual_foresight.predictors.base import Correcting, Predictor
 
 SOFTNESS = 0.25  # of the smooth stand-in for "within the bound", as a share of the bound
+HAZE_LEVELS = 1.5  # a smaller correction is the network's own error more often than not
 LEAK = 0.05  # of the gradient passes a snapped pixel, or an attack from the clean frame would see none
 
 
@@ -33,44 +34,51 @@ class SnapToForesight:
     """Each pixel becomes the background, or else the prediction, if that lies within a bound of what arrived.
 
     An attacker has no say over those pixels. The predictor's corrector, if it has one, then mends the rest.
-    The result never strays further than the bound from the delivered frame, so the guard cannot lock on to its own
-    predictions. The bound grows with the noise that the frame shows.
+    The result never strays further than the bound from the delivered frame, so the guard follows a surprise at once.
+    The bound grows with the noise that the frame shows.
     """
 
     least_levels: float = 10
     most_levels: float = 34
     noisy_share: float = 0.05  # the bound covers all but this share of the pixels...
     spare_levels: float = 2  # ...with this much to spare
+    drift_levels: float = 2  # each step, towards a pixel of a still object that arrives unchanged
 
     def __post_init__(self) -> None:
         require_between("least_levels", self.least_levels, 0, 255)
         require_between("most_levels", self.most_levels, self.least_levels, 255)
         require_between("noisy_share", self.noisy_share, 0, 1)
+        require_between("drift_levels", self.drift_levels, 0, 255)
         require_between("spare_levels", self.spare_levels, 0, 255)
 
-    def __call__(self, moment: Moment) -> Guess:
-        return self.guess(moment.rounded_frame, moment.prediction, moment.predictor)
+    def __call__(self, moment: Moment) -> Tensor:
+        return self.restore(moment.rounded_frame, moment.prediction + self._drift(moment), moment.predictor)
 
-    def guess(self, frame: Tensor, prediction: Tensor, predictor: Predictor) -> Guess:
+    def _drift(self, moment: Moment) -> Tensor:
+        """The predictor copies what stands still, so a faint error there would otherwise be kept for good."""
+        frame, bound, reach = moment.rounded_frame, (self.least_levels + 0.5) / 255, self.drift_levels / 255
+        past = moment.remembered.detach().reshape(len(frame), -1, *frame.shape[1:])
+        is_still = (frame == moment.last_frame) & (past.amax(1) - past.amin(1) < bound)
+        return (frame - moment.prediction).clamp(-reach, reach) * (
+            is_still & ((frame - moment.background).abs() > bound)
+        )
+
+    def restore(self, frame: Tensor, prediction: Tensor, predictor: Predictor) -> Tensor:
         prediction, background = to_gray_levels(prediction), to_gray_levels(predictor.background)
         noise = self._noise_levels(frame.detach(), prediction.detach(), background)
         levels = (noise + self.spare_levels).clamp(self.least_levels, self.most_levels)
         guess = snapped(frame, background, levels, snapped(frame, prediction, levels, frame))
-        if isinstance(predictor, Correcting):
-            corrected = predictor.correct(guess, prediction)
-            guess = to_gray_levels(straight_through(_near(corrected.detach(), frame.detach(), levels), corrected))
-        return Guess(guess, to_gray_levels(_near(guess, frame, noise.clamp(max=self.most_levels))))
+        if not isinstance(predictor, Correcting):
+            return guess
+        corrected = predictor.correct(guess, prediction)
+        held = torch.where((corrected - guess).abs() * 255 < HAZE_LEVELS, guess, corrected)
+        held = held.detach().clamp(frame.detach() - levels / 255, frame.detach() + levels / 255)
+        return to_gray_levels(straight_through(held, corrected))
 
     def _noise_levels(self, frame: Tensor, prediction: Tensor, background: Tensor) -> Tensor:
         misfit = torch.minimum((frame - prediction).abs(), (frame - background).abs()).flatten(1)
         noisiest = misfit.topk(max(1, round(int(misfit.shape[1]) * self.noisy_share)), sorted=False).values
         return (noisiest.amin(1) * 255).round()[:, None, None, None]
-
-
-def _near(guess: Tensor, frame: Tensor, levels: Tensor) -> Tensor:
-    """`guess`, held within `levels` of `frame`."""
-    held = guess.detach().clamp(frame.detach() - levels / 255, frame.detach() + levels / 255)
-    return straight_through(held, torch.where((held == guess) & (levels > 0), guess, frame))
 
 
 RESTORATIONS: dict[str, type] = {"snap_to_foresight": SnapToForesight}

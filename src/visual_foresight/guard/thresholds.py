@@ -13,7 +13,6 @@ from visual_foresight.guard.presets import Preset
 DEFAULT_RATE = 1e-3
 RESAMPLES = 2000
 FEWEST_IN_TAIL = 10
-DOUBTED_SHARE = 0.1  # of clean frames get the firm guess; fewer would leave an attacker more room
 INCIDENT_HEADROOM = 1.5
 SLOWEST_OPENING = 8.5  # steps, at the highest scores
 SMALLEST_SCALE = 1e-4  # for evidence that is nearly always zero on clean play
@@ -29,8 +28,9 @@ def with_threshold(preset: Preset, evidence: Array, rate: float) -> Preset:
     """Each kind of evidence is scaled to take about the same share of the false alarms. One kind keeps its units."""
     if (kinds := evidence.shape[1]) > 1:
         centres = np.median(evidence, axis=0)
-        # At least this many steps lie past each scale, or it would be placed by chance.
-        tail = min(0.5, max(rate / kinds, FEWEST_IN_TAIL / len(evidence)))
+        # Several steps should lie past each scale, or it is placed by chance. But with more than the rate allows,
+        # a kind that is nearly always zero would set the threshold, and blind the others.
+        tail = min(rate, max(rate / kinds, FEWEST_IN_TAIL / len(evidence)))
         scales = [max(threshold_for(kind, tail), SMALLEST_SCALE) for kind in (evidence - centres).T]
         preset = replace(preset, centres=tuple(centres.tolist()), scales=tuple(scales))
     return replace(preset, threshold=threshold_for(scores_of(evidence, preset), rate))
@@ -41,10 +41,6 @@ def scores_of(evidence: Array, preset: Preset) -> Array:
     centres, scales = (np.array(each, np.float32) for each in (preset.centres, preset.scales))
     scores: Array = ((evidence.astype(np.float32) - centres) / scales).max(1)
     return scores
-
-
-def with_trust(preset: Preset, doubts: Array) -> Preset:
-    return replace(preset, trust=threshold_for(doubts, DOUBTED_SHARE))
 
 
 def with_incident_level(preset: Preset, games: Sequence[Array]) -> Preset:

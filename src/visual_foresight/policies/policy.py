@@ -110,7 +110,8 @@ class Policy:
             raise MismatchError(
                 'The policy\'s outputs are not probabilities. Load it with output="logits" or "q_values".'
             )
-        if self.output in ("logits", "q_values") and outputs.min() > 0 and (outputs.sum(1) - 1).abs().max() < 1e-5:
+        is_distribution = outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 1e-5
+        if self.output in ("logits", "q_values") and is_distribution and outputs.frac().any():
             raise MismatchError(
                 'The policy\'s outputs are probabilities, and must not pass softmax again. Load it with output="probs".'
             )

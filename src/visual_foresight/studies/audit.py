@@ -32,7 +32,7 @@ from visual_foresight.training.verdict import step_seconds
 
 PAGE, RESULT = "audit.html", "audit.json"
 CONVERGED_STEPS = 100
-PASSES_PER_GUARD_STEP, USUAL_GAME_STEPS = 5, 3000  # for the estimate of the cost
+PASSES_PER_GUARD_STEP, USUAL_GAME_STEPS = 3.5, 3000  # for the estimate of the cost
 
 
 def run_audit(

@@ -55,7 +55,6 @@ def bounded_trials(scale: Scale) -> dict[str, Trial]:
         # No guard is trained against this objective.
         "aware divergence": Trial(pgd | {"aware": True, "objective": "divergence"}, aware, 3 * steps),
         "stealth": Trial({"attack": "stealth", "steps": steps}, GUARDS, 4 * steps + 30),
-        "seep": Trial({"attack": "seep", "steps": steps}, ("default",), 3 * steps + 25),
         "poison": Trial({"attack": "poison", "steps": slow_steps}, GUARDS, 17 * slow_steps),
         "plant": Trial({"attack": "plant", "steps": slow_steps}, GUARDS, 9 * slow_steps),
     }

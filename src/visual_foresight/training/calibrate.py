@@ -30,7 +30,6 @@ from visual_foresight.guard.thresholds import (
     scores_of,
     with_incident_level,
     with_threshold,
-    with_trust,
 )
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
@@ -133,13 +132,11 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
     The guard plays with the threshold found so far, so its own false alarms shape the games as they will in use.
     """
     evidence: dict[Game, list[list[float]]] = defaultdict(list)
-    doubts: list[float] = []
     stacks: list[Array] = []
     steps = updated_at = 0
 
     def update() -> None:
-        pooled = np.concatenate(list(evidence.values()))
-        core.preset = with_trust(with_threshold(core.preset, pooled, rate), np.array(doubts))
+        core.preset = with_threshold(core.preset, np.concatenate(list(evidence.values())), rate)
 
     with progress("Calibrating") as report:
         for tick in rollout(pool, core.policy, seeds_for("calibration", seed), guard=core, width=width_for(budget)):
@@ -148,7 +145,6 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
                 raise MismatchError("A clean frame got no finite score: the policy or the predictor gives NaN.")
             for game, row in zip(tick.games, tick.verdict.evidence.tolist(), strict=True):
                 evidence[game].append(row)
-            doubts += tick.verdict.doubt.tolist()
             if steps >= 1.4 ** len(stacks) - 1:  # ever further apart, since the length of the run is not known
                 stacks.append(tick.observations[0].copy())
             steps += len(tick.games)

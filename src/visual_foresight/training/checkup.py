@@ -23,10 +23,10 @@ ADVICE = "Check input_range (is it divided by 255 twice?), the preprocessing, an
 def checkup(policy: Policy, pool: EnvPool, max_steps: int) -> Header:
     """Show the clean score beside random play's, and warn if the policy seems to be set up wrongly."""
     logits: list[Tensor] = []
-    games = {"episodes": GAMES, "seed": TUNING_SEED, "max_steps": max_steps}
+    games: Header = {"episodes": GAMES, "seed": TUNING_SEED, "max_steps": max_steps}
     with quiet():
-        clean = evaluate(policy, pool, **games, watch=lambda tick: logits.append(tick.clean_logits))  # type: ignore[arg-type]
-        random = None if isinstance(pool, PlaybackPool) else evaluate(policy, pool, **games, explore=1)  # type: ignore[arg-type]
+        clean = evaluate(policy, pool, **games, watch=lambda tick: logits.append(tick.clean_logits))
+        random = None if isinstance(pool, PlaybackPool) else evaluate(policy, pool, **games, explore=1)
     preferences = policy.meaning.preferences(torch.cat(logits))
     is_telling = max_steps >= FEWEST_TELLING_STEPS or not any(clean["cut"])
     problems = []

@@ -1,7 +1,6 @@
 """Record, train and calibrate within one budget, between a first look at the policy and a verdict on the guard."""
 
 import tempfile
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from visual_foresight.evaluation.importing import as_recording
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.record import record
 from visual_foresight.evaluation.rollout import STEP_CAP
-from visual_foresight.files import StrPath
+from visual_foresight.files import StrPath, writing
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.thresholds import DEFAULT_RATE
 from visual_foresight.policies.loading import PolicySource, load_policy
@@ -76,14 +75,16 @@ def fit(
         raise SettingError("Give either an env (--env) or a log (--from). Noise can be added only to an env.")
     policy, recording = load_policy(policy), None
 
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=work, ignore_cleanup_errors=True)))
+    if work:
+        with writing(work):
+            Path(work).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=work, ignore_cleanup_errors=True) as scratch:
         folder = Path(work or scratch)
         if env is not None:
             pool: EnvPool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
             trial_pool = pool
         elif log is not None:
-            recording, *held_out = as_recording(log, scratch / "log", policy, layout=layout).parts(LOG_BORDERS)
+            recording, *held_out = as_recording(log, Path(scratch, "log"), policy, layout=layout).parts(LOG_BORDERS)
             pool, trial_pool = map(PlaybackPool, held_out)
         policy = policy.fitted_to(pool.spec, "env" if log is None else "log")
         if predictor is not None:

@@ -62,9 +62,9 @@ class Hardening:
             scene = Scene(policy, self._spec, eps, tracks, clean, clean, reference, False, view)
             delivered[:ATTACKED] = _attacked(scene, delivered[:ATTACKED], OBJECTIVES[rng.integers(len(OBJECTIVES))])
 
-        restored, gentle = SnapToForesight().guess(to_gray_levels(delivered), prediction, network)
+        restored = SnapToForesight().restore(to_gray_levels(delivered), prediction, network)
         later = pushed(history, restored)
-        self._histories[group] = (pushed(history, gentle.detach()) * 255).round().to(self._histories)
+        self._histories[group] = (later.detach() * 255).round().to(self._histories)
         loss, error = pixel_loss(prediction - frame, schedule.absolute_weight)
         others = [(RESTORED_WEIGHT, pixel_loss(restored - frame, schedule.absolute_weight)[0])]
         if policy:

@@ -1,0 +1,65 @@
+"""The time of one guarded step, and of the command's help."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+import visual_foresight as vf
+from visual_foresight.files import Header
+from visual_foresight.predictors.stored import build_predictor
+
+STEPS, BLOCK, WARM_UP = 1000, 50, 50
+
+
+def step() -> Header:
+    """On the frames of one game. Each takes a block of steps in turn, so that all meet the same noise of the machine."""
+    policy, env = vf.load_policy("zoo:pong", device="cpu"), vf.make_atari("Pong")
+    observations = [env.reset(seed=0)[0]]
+    while len(observations) < STEPS + WARM_UP:
+        observations.append(env.step(policy.act(observations[-1]))[0])
+    guards = {runtime: vf.Guard.load("zoo:pong", policy, runtime=runtime) for runtime in ("torch", "onnx")}
+    papers = build_predictor("paper", guards["torch"].file.spec).eval()  # its weights do not change its time
+    actions = torch.zeros(1, 4, dtype=torch.long)
+
+    @torch.no_grad()
+    def bare_policy(obs: Any) -> int:
+        return int(policy.network(torch.from_numpy(obs)[None] / 255).argmax())
+
+    @torch.no_grad()
+    def papers_design(obs: Any) -> float:
+        stack = torch.from_numpy(obs)[None] / 255
+        predicted = torch.cat([stack[:, :3], papers(stack, actions)], dim=1)
+        return float((policy.network(stack).softmax(1) - policy.network(predicted).softmax(1)).abs().sum())
+
+    steppers: dict[str, Callable[[Any], object]] = {"policy": bare_policy, "papers_design": papers_design}
+    steppers |= {f"guard_{runtime}": guard.step for runtime, guard in guards.items()}
+    times: dict[str, list[float]] = {name: [] for name in steppers}
+    for start in range(0, len(observations), BLOCK):
+        for name, stepper in steppers.items():
+            for obs in observations[start : start + BLOCK]:
+                started = time.perf_counter()
+                stepper(obs)
+                times[name].append(1000 * (time.perf_counter() - started))
+    figures = {f"{name}_ms": float(np.median(each[WARM_UP:])) for name, each in times.items()}
+    figures["guard_onnx_p99_ms"] = float(np.quantile(times["guard_onnx"][WARM_UP:], 0.99))
+    return figures | {
+        "guard_over_policy": figures["guard_onnx_ms"] / figures["policy_ms"],
+        "p99_over_policy": figures["guard_onnx_p99_ms"] / figures["policy_ms"],
+        "papers_design_over_guard": figures["papers_design_ms"] / figures["guard_onnx_ms"],
+    }
+
+
+def help_page() -> Header:
+    commands = {"help_seconds": ["-m", "visual_foresight", "--help"], "bare_python_seconds": ["-c", "pass"]}
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(9):
+        for name, command in commands.items():
+            started = time.perf_counter()
+            subprocess.run([sys.executable, *command], check=True, capture_output=True)
+            times[name].append(time.perf_counter() - started)
+    return {name: float(np.median(each)) for name, each in times.items()}
