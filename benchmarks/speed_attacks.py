@@ -58,7 +58,7 @@ def bim() -> Header:
         "art": lambda seed: loop(lambda x, y: torch.from_numpy(art_bim.generate(x.numpy(), y.numpy())), seed),
     }
     medians = np.median([[run(seed) for run in runners.values()] for seed in range(ROUNDS)], axis=0)
-    figures = {}
+    figures: Header = {}
     for name, (speed, success) in zip(runners, medians.tolist(), strict=True):
         figures |= {f"{name}_steps_a_second": speed, f"{name}_actions_changed": success}
     return figures | {"ours_over_faster_peer": float(medians[0, 0] / medians[1:, 0].max())}

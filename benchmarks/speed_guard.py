@@ -17,7 +17,7 @@ STEPS, BLOCK, WARM_UP = 1000, 50, 50
 
 
 def step() -> Header:
-    """On the frames of one game. Each takes a block of steps in turn, so that all meet the same noise of the machine."""
+    """On the frames of one game. Each takes a block of steps in turn, so that all meet the same machine noise."""
     policy, env = vf.load_policy("zoo:pong", device="cpu"), vf.make_atari("Pong")
     observations = [env.reset(seed=0)[0]]
     while len(observations) < STEPS + WARM_UP:

@@ -91,14 +91,21 @@ def test_strategic_timing_attacks_the_steps_with_most_at_stake(pong, pong_policy
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_stealth_does_harm_and_stays_under_the_threshold(pong, pong_policy, preset):
-    setting = {"guard": vf.Guard.load("zoo:pong", pong_policy, preset=preset), "max_steps": 50}
-    stealthy, loud = (
-        watched(pong_policy, pong, vf.Attacker(name, "8/255", steps=2, aware=True), **setting)[2]
-        for name in ("stealth", "pgd")
-    )
-    assert stealthy["guard"]["alarms"] <= 2 < loud["guard"]["alarms"]
-    assert stealthy["guard"]["incidents"] == 0
-    assert stealthy["action_loss"]["mean"] > 0.01
+    setting = {
+        "guard": vf.Guard.load("zoo:pong", pong_policy, preset=preset).core,
+        "driver": clean_actions,
+        "max_steps": 50,
+    }
+
+    def gain_and_alarms(name):
+        attacker = name and vf.Attacker(name, "8/255", steps=2, aware=True)
+        ticks = list(rollout(pong, pong_policy, [0], attacker=attacker, **setting))
+        gains = torch.cat([worst_action(tick.verdict.outputs, tick.clean_logits) for tick in ticks])
+        return float(gains[20:].mean()), sum(bool(tick.verdict.alarm | tick.verdict.incident) for tick in ticks)
+
+    clean, stealthy, loud = map(gain_and_alarms, (None, "stealth", "pgd"))
+    assert stealthy[1] <= 2 < loud[1]
+    assert stealthy[0] > clean[0] + 0.005
 
 
 @pytest.mark.parametrize("name", ["poison", "plant"])

@@ -26,7 +26,7 @@ def test_a_seed_fixes_the_agent_and_each_run_gets_its_own(tmp_path):
     assert [run["steps"] for run in runs] == [80, 80]
     assert torch.equal(weights(tmp_path / "both/seed-1"), weights(tmp_path / "again"))
     assert not torch.equal(weights(tmp_path / "both/seed-0"), weights(tmp_path / "again"))
-    assert vf.load_policy(runs[0]["agent"]).spec.actions == 6
+    assert vf.load_policy(runs[0]["agent"]).network.actions == 6
 
 
 def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path):

@@ -116,7 +116,7 @@ class Spec(Layout):
     def __post_init__(self) -> None:
         super().__post_init__()
         fewest = 2 if self.bounds is None else 1
-        if not fewest <= self.actions <= MOST_ACTIONS:
+        if not fewest <= self.actions <= MOST_ACTIONS or self.actions % 1:
             raise MismatchError(f"There must be {fewest} to {MOST_ACTIONS} actions, not {self.actions}.")
         if self.bounds is not None:
             bounds = tuple((float(low), float(high)) for low, high in self.bounds)

@@ -25,6 +25,10 @@ class RecordedGame:
     score: float
     cut: bool  # stopped by a budget or a cap, not by the game
 
+    def __post_init__(self) -> None:
+        if type(self.steps) is not int or self.steps < 1 or not isinstance(self.score, int | float):
+            raise ValueError(f"a game has {self.steps!r} steps and the score {self.score!r}")
+
 
 class Recording:
     """Step `i` holds the newest frame shown, the action then taken, and its reward. Games follow one another."""
@@ -43,9 +47,11 @@ class Recording:
             raise FileError(f"{folder} is not a recording: it holds no {MANIFEST}. Make one with `foresight record`.")
         header = load_json(manifest, "recording")
         with reading(manifest):
-            recording = cls(folder, Spec(**header["spec"]), header["settings"])
+            recording = cls(
+                folder, Spec(**header["spec"]), header["settings"] | {"env": dict(header["settings"]["env"])}
+            )
             recording.games = [RecordedGame(**game) for game in header["games"]]
-            recording.seconds = header["seconds"]
+            recording.seconds = float(header["seconds"])
             for name, size in recording._sizes().items():
                 path = recording.folder / name
                 if size and (not path.exists() or path.stat().st_size < size):
