@@ -4,6 +4,7 @@ Start it in a network namespace of its own: Ray looks for cloud services, and mu
 """
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -16,7 +17,10 @@ import psutil
 from support import COMMAND
 
 RAY = [str(Path(sys.executable).with_name("ray")), "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
-ENVIRONMENT = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+ENVIRONMENT = os.environ | {
+    "RAY_AUTH_TOKEN": secrets.token_hex(),
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
 
 
 class Cluster:

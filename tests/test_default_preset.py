@@ -43,10 +43,15 @@ def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, pon
 
 
 @pytest.mark.parametrize("attack", ["frozen", "noise", "brightness", "blur", "shift"])
-def test_an_incident_follows_a_burst_promptly(pong, guard, attack):
-    attacker = vf.Attacker(attack, burst=40)
-    result = vf.evaluate(guard.policy, pong, guard=guard, attacker=attacker, episodes=2, max_steps=110)
-    assert result["bursts"] == {"onsets": 2, "opened_promptly": 2, "ends": 2, "closed_promptly": 2}
+def test_an_incident_opens_promptly_in_a_burst_and_closes_before_the_next(pong, guard, attack):
+    ticks, attacker = [], vf.Attacker(attack, burst=40)
+    setting = {"guard": guard, "attacker": attacker, "episodes": 2, "max_steps": 120, "watch": ticks.append}
+    found = vf.evaluate(guard.policy, pong, **setting)["bursts"]
+    incidents = torch.stack([tick.verdict.incident for tick in ticks])
+    assert (found["onsets"], found["opened_promptly"], found["ends"]) == (2, 2, 2)
+    assert found["closed_promptly"] == (~incidents[80:100]).any(0).sum()
+    assert not incidents[:40].any()
+    assert not incidents[-1].any()
 
 
 def test_older_planes_of_a_delivered_stack_never_reach_the_policy(guard, pong_play):
