@@ -67,7 +67,8 @@ def memory() -> Header:
             recording = Recording(Path(folder, str(size)), source.spec, source.settings)
             while len(recording) < size:
                 recording.add_game(0, list(source.frames), source.steps.tolist(), cut=True)
-            runs[size] = Run(recording, None, Path(folder, f"run-{size}"), "compact", 0, torch.device("cpu"))
+            (out := Path(folder, f"run-{size}")).mkdir()
+            runs[size] = Run(recording, None, out, "compact", 0, torch.device("cpu"))
         for _ in range(200):
             for size, run in runs.items():
                 started = time.perf_counter()
