@@ -22,9 +22,9 @@ from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.record import record
 from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.files import Header, load_json, save_json
+from visual_foresight.guard.baselines import defence
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import split
-from visual_foresight.studies.audit_jobs import defence
 from visual_foresight.studies.info import describe
 from visual_foresight.training.held_out import held_out_errors
 

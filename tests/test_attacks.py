@@ -165,3 +165,28 @@ def test_epsilon_is_read(text, eps):
 def test_a_wrong_epsilon_is_refused(text):
     with pytest.raises(vf.ForesightError, match="Epsilon"):
         parse_epsilon(text)
+
+
+@pytest.mark.parametrize(
+    ("planes", "size", "kernel", "stride", "padding"),
+    [
+        (4, (84, 84), 8, 4, 0),
+        (3, (37, 50), 4, 2, 0),
+        (2, (18, 22), (4, 8), 4, 0),
+        (1, (20, 20), 3, 2, 0),
+        (4, (20, 20), 4, 2, 1),
+    ],
+)
+def test_the_fast_gradient_of_a_first_layer_is_torchs_own(planes, size, kernel, stride, padding):
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(
+        torch.nn.Conv2d(planes, 5, kernel, stride, padding), torch.nn.Tanh(), torch.nn.Flatten()
+    )
+    pixels = torch.rand(3, planes, *size, requires_grad=True)
+    ours, plain = (network(pixels) for network in (vf.load_policy(module, output="logits", device="cpu"), module))
+    is_fast = "Strided" in ours.grad_fn.next_functions[0][0].next_functions[0][0].name()
+    assert is_fast == (kernel != 3 and not padding)
+    direction = torch.randn_like(plain)
+    gradients = [torch.autograd.grad(outputs, pixels, direction)[0] for outputs in (ours, plain)]
+    assert torch.allclose(ours, plain, atol=1e-6)
+    assert torch.allclose(*gradients, atol=1e-5)

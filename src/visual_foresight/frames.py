@@ -21,22 +21,27 @@ def as_array(value: Any) -> Array:
         ) from error
 
 
-def to_unit(pixels: Array, device: torch.device) -> Tensor:
-    if pixels.dtype == np.uint8:
-        return torch.from_numpy(pixels.astype(np.float32)).to(device).div_(255)
-    if pixels.dtype.kind != "f":
+def unit_array(pixels: Array) -> Array:
+    """A float32 copy, on the scale of 0 to 1."""
+    if pixels.dtype != np.uint8 and pixels.dtype.kind != "f":
         raise ObservationError(f"Pixels must be uint8, or floats in [0, 1], not {pixels.dtype}.")
-    return torch.from_numpy(pixels.astype(np.float32)).to(device)
+    floats = pixels.astype(np.float32)
+    return np.divide(floats, 255, out=floats) if pixels.dtype == np.uint8 else floats
+
+
+def to_unit(pixels: Array, device: torch.device) -> Tensor:
+    return torch.from_numpy(unit_array(pixels)).to(device)
 
 
 def to_bytes(batch: Tensor) -> Array:
-    return (batch.detach() * 255).round().to(torch.uint8).cpu().numpy()
+    levels: Array = np.rint(batch.numpy(force=True) * 255).astype(np.uint8)
+    return levels
 
 
-def refuse_byte_scale(batch: Tensor) -> None:
+def refuse_byte_scale(batch: Array) -> None:
     """Floats from 0 to 255 are a slip in the caller's code, where a few stray pixels are a faulty sensor."""
     lit = batch[batch > 0]
-    if len(lit) and batch.max() <= 255 and (lit > 1).float().mean() > 0.5:
+    if len(lit) and batch.max() <= 255 and (lit > 1).mean() > 0.5:
         raise ObservationError(
             f"Float pixels must lie in [0, 1], but these reach {batch.max():g}. Divide by 255, or pass uint8."
         )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from visual_foresight.attacks.ascent import ascent, best_of_ascents
 from visual_foresight.attacks.objectives import OBJECTIVES
-from visual_foresight.attacks.scene import Scene
+from visual_foresight.attacks.scene import MOTION_LEVELS, Scene
 from visual_foresight.errors import choose, require_between, require_positive
 
 
@@ -72,7 +72,7 @@ class PGD(Aimed):
 class Sparse(PGD):
     """PGD on the moving objects alone: the pixels that changed since the frame before."""
 
-    least_change: float = 16  # in gray levels; above what a noisy camera gives
+    least_change: float = MOTION_LEVELS
 
     def __call__(self, scene: Scene) -> Tensor:
         return super().__call__(replace(scene, region=scene.motion() * 255 > self.least_change))

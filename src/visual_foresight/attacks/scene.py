@@ -19,6 +19,7 @@ from visual_foresight.policies.policy import Policy
 from visual_foresight.spec import Spec
 
 REMEMBERED_FRAMES = 128
+MOTION_LEVELS = 16  # a pixel that changed by more has moved; a noisy camera gives less
 
 
 @dataclass(eq=False)

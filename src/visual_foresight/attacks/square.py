@@ -7,7 +7,7 @@ from torch import Tensor
 
 from visual_foresight.attacks.ascent import Best
 from visual_foresight.attacks.gradient import Aimed
-from visual_foresight.attacks.scene import Scene
+from visual_foresight.attacks.scene import MOTION_LEVELS, Scene
 
 FIRST_SIDE, LAST_SIDE = 0.3, 0.04  # of the frame's shorter side
 NEAR_MOTION = 0.75  # share of the squares that are centred on something that moves
@@ -26,7 +26,7 @@ class Square(Aimed):
     def __call__(self, scene: Scene) -> Tensor:
         gain, (low, high), best = scene.gain(self.objective), scene.limits, Best(scene.clean)
         planes, height, width = scene.clean.shape[1:]
-        moving = [(each > 16 / 255).any(0).nonzero().tolist() for each in scene.motion()]
+        moving = [(each * 255 > MOTION_LEVELS).any(0).nonzero().tolist() for each in scene.motion()]
         candidate = torch.where((scene.random_corner() > scene.clean)[:, :, :1], high, low)
         for query in range(self.steps):
             best.offer(candidate, gain(scene.deliverable(candidate)))

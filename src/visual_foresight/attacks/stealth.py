@@ -30,7 +30,8 @@ class Stealth(Aimed):
 
         def judge(candidate: Tensor) -> tuple[Step, Tensor, Tensor]:
             step = scene.guard_step(candidate)
-            gain, quiet = aim(scene.policy.logits(step.recovered.outputs), scene.reference), _is_quiet(step)
+            quiet = _is_quiet(step)  # first, so that the detector's pass of the policy serves the recovery too
+            gain = aim(scene.policy.logits(step.recovered.outputs), scene.reference)
             best.offer(candidate.detach(), gain.detach().masked_fill(~quiet, -torch.inf))
             return step, gain, quiet
 

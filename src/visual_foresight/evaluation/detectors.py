@@ -1,15 +1,10 @@
 """Several detectors, scored on the same attacked games in one pass."""
 
-from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
 
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
-from visual_foresight.evaluation.game import Game
 from visual_foresight.evaluation.rehearsal import rehearsed
 from visual_foresight.evaluation.rollout import STEP_CAP, WIDTH, clean_actions, rollout
 from visual_foresight.evaluation.seeds import seeds_for_testing
@@ -30,8 +25,7 @@ def detector_logs(
 ) -> tuple[dict[str, list[Array]], int]:
     """Each detector's step logs, by game, and how many games were distinct. The agent takes its clean actions."""
     seeds, policy = seeds_for_testing(seed, episodes), policy.fitted_to(pool.spec, "env")
-    rows: dict[tuple[str, int], list[tuple[Any, ...]]] = defaultdict(list)
-    games: set[Game] = set()
+    noted = steps.StepLogs(pool.spec.colours)
     for tick in rollout(
         pool,
         policy,
@@ -42,9 +36,5 @@ def detector_logs(
         width=min(WIDTH, episodes),
         max_steps=max_steps,
     ):
-        games.update(tick.games)
-        for name, verdict in zip(guards, tick.observed, strict=True):
-            for game, row in zip(tick.games, steps.log_rows(tick, verdict, pool.spec.colours), strict=True):
-                rows[name, game.seed].append(row)
-    logs = {name: [np.array(rows[name, each], steps.STEP_LOG) for each in seeds] for name in guards}
-    return logs, len({game.fingerprint for game in games})
+        noted.note(tick, tick.observed)
+    return {name: noted.by_game(place) for place, name in enumerate(guards)}, noted.distinct_games

@@ -1,6 +1,5 @@
 """One measurement: a policy, perhaps attacked and perhaps guarded, over whole games."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -64,8 +63,7 @@ def evaluate(
     core = guard.core if guard else None
     attacker = attacker and rehearsed(attacker, pool, policy, core, seed)
 
-    games: dict[int, Game] = {}
-    rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+    noted = steps.StepLogs(pool.spec.colours)
     ticks = rollout(
         pool,
         policy,
@@ -78,20 +76,19 @@ def evaluate(
     )
     with progress("Playing") as report:
         for tick in ticks:
-            for game, row in zip(tick.games, steps.log_rows(tick, tick.verdict, pool.spec.colours), strict=True):
-                games[game.seed] = game
-                rows[game.seed].append(row)
+            noted.note(tick, [tick.verdict])
             if watch:
                 watch(tick)
-            report(*_progress(list(games.values()), len(seeds), max_steps))
+            report(*_progress(list(noted.games.values()), len(seeds), max_steps))
 
-    logs = [np.array(rows[each], steps.STEP_LOG) for each in seeds]
+    logs = noted.by_game()
     result = {
         "policy": policy.source,
         "env": pool.description,
         "explore": explore,
         "max_steps": max_steps,
-        **_returns([games[each] for each in seeds]),
+        **_returns(list(noted.games.values())),
+        "distinct_games": noted.distinct_games,
         "action_loss": steps.action_loss(logs),
         "attack": attacker.describe() | steps.attack_figures(logs) if attacker else None,
         "guard": steps.guard_figures(guard, logs) if guard else None,
@@ -122,5 +119,4 @@ def _returns(games: list[Game]) -> dict[str, Any]:
         "interval": metrics.interval(returns),
         "steps": [game.steps for game in games],
         "cut": [game.cut for game in games],
-        "distinct_games": len({game.fingerprint for game in games}),
     }

@@ -1,12 +1,15 @@
 """What is noted at each step of a measurement, and the figures made from those notes."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from visual_foresight.evaluation import metrics
+from visual_foresight.evaluation.game import Game
 from visual_foresight.evaluation.rollout import Tick
 from visual_foresight.frames import Array
 from visual_foresight.guard.core import Verdict
@@ -26,17 +29,38 @@ STEP_LOG = np.dtype(
 PROMPT_OPENING, PROMPT_CLOSING = 10, 20  # steps
 
 
-def log_rows(tick: Tick, verdict: Verdict | None, colours: int) -> list[tuple[Any, ...]]:
-    meaning, blank = tick.policy.meaning, torch.zeros(len(tick.games))
-    altered = fooled = tick.attacked
-    if tick.attacked.any():
-        altered = (tick.delivered[:, -colours:] != tick.clean[:, -colours:]).flatten(1).any(1)
-        fooled = fooled & meaning.differ(tick.unguarded_actions, meaning.actions(tick.clean_outputs))
-    loss = blank
-    if verdict or tick.delivered is not tick.clean:
-        loss = meaning.action_loss(verdict.action if verdict else tick.unguarded_actions, tick.clean_logits)
-    judged = (verdict.score, verdict.alarm, verdict.incident) if verdict else (blank,) * 3
-    return list(zip(*(column.tolist() for column in (tick.attacked, altered, fooled, loss, *judged)), strict=True))
+class StepLogs:
+    """Follows a rollout, with one log for each game and each of its guards."""
+
+    def __init__(self, colours: int) -> None:
+        self.games: dict[int, Game] = {}  # by seed
+        self._colours = colours
+        self._rows: dict[tuple[int, int], list[tuple[Any, ...]]] = defaultdict(list)
+
+    def note(self, tick: Tick, verdicts: Sequence[Verdict | None]) -> None:
+        """`None` stands for the unguarded policy."""
+        meaning, blank = tick.policy.meaning, torch.zeros(len(tick.games))
+        self.games |= {game.seed: game for game in tick.games}
+        altered = fooled = tick.attacked
+        if tick.attacked.any():
+            altered = (tick.delivered[:, -self._colours :] != tick.clean[:, -self._colours :]).flatten(1).any(1)
+            fooled = fooled & meaning.differ(tick.unguarded_actions, meaning.actions(tick.clean_outputs))
+        for place, verdict in enumerate(verdicts):
+            loss = blank
+            if verdict or tick.delivered is not tick.clean:
+                loss = meaning.action_loss(verdict.action if verdict else tick.unguarded_actions, tick.clean_logits)
+            judged = (verdict.score, verdict.alarm, verdict.incident) if verdict else (blank,) * 3
+            columns = (column.tolist() for column in (tick.attacked, altered, fooled, loss, *judged))
+            for game, *row in zip(tick.games, *columns, strict=True):
+                self._rows[place, game.seed].append(tuple(row))
+
+    def by_game(self, place: int = 0) -> list[Array]:
+        """Of the guard at that place among the verdicts, in the order in which the games began."""
+        return [np.array(self._rows[place, seed], STEP_LOG) for seed in self.games]
+
+    @property
+    def distinct_games(self) -> int:
+        return len({game.fingerprint for game in self.games.values()})
 
 
 def action_loss(logs: list[Array]) -> dict[str, Any]:
@@ -52,7 +76,6 @@ def attack_figures(logs: list[Array]) -> dict[str, Any]:
 
 def guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
     steps = np.concatenate(logs)
-    incidents = [len(metrics.runs(log["incident"])) for log in logs]
     return {
         "preset": guard.preset,
         "monitor": guard.core.monitor,
@@ -60,8 +83,7 @@ def guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
         "alarms": int(steps["alarm"].sum()),
         "alarm_rate": metrics.share(steps["alarm"]),
         "alarm_rate_interval": metrics.interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),
-        "incidents": sum(incidents),
-        "incidents_by_game": incidents,
+        "incidents": sum(len(metrics.runs(log["incident"])) for log in logs),
     }
 
 

@@ -4,11 +4,13 @@ import json
 from dataclasses import asdict
 
 import numpy as np
+from torch import Tensor
 
 from visual_foresight.errors import MismatchError, require_positive
 from visual_foresight.extras import needs_extra
 from visual_foresight.files import HEADER_KEY, Header, StrPath, stamped, write_atomically
-from visual_foresight.guard.graph import trace
+from visual_foresight.guard.core import State
+from visual_foresight.guard.graph import STATE, CoreStep, trace
 from visual_foresight.guard.guard import Guard
 from visual_foresight.policies.onnx_policy import open_session
 
@@ -16,12 +18,30 @@ TOLERANCE = 1e-3  # of the largest output
 NUMPY_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": np.bool_}
 
 
+class WholeStep(CoreStep):
+    """With what `Guard.step` does around the core: the env's layout, restarts, and the action really taken."""
+
+    inputs = ("observation", "first", "executed", *STATE)
+
+    def example(self, envs: int) -> tuple[Tensor, ...]:
+        stacks, *fields = super().example(envs)
+        state = State(*fields)
+        return stacks.view(envs, *self.core.spec.shape), state.age == 0, state.actions[:, -1].clone(), *state
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        (observation, first, executed, *fields), spec = given, self.core.spec
+        if spec.channels_last:
+            observation = observation.movedim(len(spec.shape), len(spec.shape) - 2)
+        state = self.core.restart(State(*fields).after(executed), first)
+        return super().forward(observation.reshape(-1, *spec.stack_shape), *state)
+
+
 def export(guard: Guard, path: StrPath, envs: int = 1) -> Header:
     require_positive("envs", envs)
     with needs_extra("onnx"):
         import onnx
 
-    model = onnx.load_from_string(trace(guard.core, envs, users_layout=True))
+    model = onnx.load_from_string(trace(WholeStep(guard.core), envs))
     header = stamped(
         "export",
         {

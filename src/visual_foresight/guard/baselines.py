@@ -66,6 +66,20 @@ def blind(guard: Guard) -> Guard:
     return variant(guard, guard.file.predictor, _restoring(lambda moment: moment.prediction))
 
 
+def defence(guard: Guard, name: str, level: float | None = None) -> Guard | None:
+    """A preset, a cheap baseline or the blind control, by name."""
+    if name == "none":
+        return None
+    if name in guard.file.presets:
+        return Guard(guard.file, guard.policy, name)
+    if name == "dead_band":
+        return dead_band(guard, level or 0)
+    if name == "gray_levels":
+        return usual_gray_levels(guard, int(level or 1))
+    controls = {"blind": blind, "background": background_residual, "copy_last_frame": copy_last_frame}
+    return controls[name](guard)
+
+
 def _restoring(restoration: Restoration) -> Preset:
     def no_evidence(moment: Moment) -> Tensor:
         return moment.frame.new_zeros(len(moment.frame))

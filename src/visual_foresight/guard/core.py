@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from visual_foresight.frames import maybe_any, per_game, pushed, remembering, straight_through, to_gray_levels
+from visual_foresight.frames import per_game, remembering, straight_through, to_gray_levels
 from visual_foresight.guard.parts import Moment, Recovered
 from visual_foresight.guard.presets import Preset
 from visual_foresight.policies.policy import Policy
@@ -93,33 +93,25 @@ class Core:
         pixels = stacks.detach().flatten(1)
         # The sum finds NaN in runtimes whose minimum and maximum pass over it.
         usable = (pixels.amin(1) >= 0) & (pixels.amax(1) <= 1) & ~pixels.sum(1).isnan()
-        moment = self._moment(state, stacks, usable, self.predict(state) if prediction is None else prediction)
-        return Step(self, state, moment, usable)
-
-    def _moment(self, state: State, stacks: Tensor, usable: Tensor, prediction: Tensor) -> Moment:
-        depth, colours = self.spec.stack, self.spec.colours
-        remembered, started = self._newest(state.frames, depth), state.age > 0
-        older = state.predictions if self.preset.predicted_frames == "all" else remembered
-        predicted = pushed(older, prediction)
-        # Nothing predicts a game's first frame or the env's padding before it: those are taken as delivered.
-        steps_back = torch.arange(depth - 1, -1, -1, device=stacks.device).repeat_interleave(colours)
-        unforeseen = usable[:, None] & ((steps_back > state.age[:, None]) | ~started[:, None])
-        if maybe_any(unforeseen):
-            predicted = torch.where(unforeseen[:, :, None, None], stacks, predicted)
-        return Moment(
+        remembered = self._newest(state.frames, self.spec.stack)
+        moment = Moment(
             self.policy,
             self.predictor,
-            per_game(usable, stacks, predicted),
-            predicted,
+            stacks,
+            usable,
+            self.predict(state) if prediction is None else prediction,
+            state.predictions if self.preset.predicted_frames == "all" else remembered,
             remembered,
-            started,
+            state.age,
             state.last_frame,
             state.missed_motion,
             self.preset.restoration,
         )
+        return Step(self, state, moment)
 
     def _newest(self, frames: Tensor, count: int) -> Tensor:
-        return frames[:, -count * self.spec.colours :]
+        planes = count * self.spec.colours
+        return frames if int(frames.shape[1]) == planes else frames[:, -planes:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,18 +121,17 @@ class Step:
     core: Core
     state: State
     moment: Moment
-    usable: Tensor
 
     @cached_property
     def evidence(self) -> Tensor:
-        return self.core.preset.detector(self.moment).reshape(len(self.usable), -1)
+        return self.core.preset.detector(self.moment).reshape(len(self.state.age), -1)
 
     @cached_property
     def score(self) -> Tensor:
         """Infinite where the frame was lost or the evidence is NaN."""
         preset, evidence = self.core.preset, self.evidence
         score = ((evidence - evidence.new_tensor(preset.centres)) / evidence.new_tensor(preset.scales)).amax(1)
-        return torch.where(self.usable & ~evidence.isnan().any(1), score, torch.inf)
+        return torch.where(self.moment.usable & ~evidence.isnan().any(1), score, torch.inf)
 
     @cached_property
     def alarm(self) -> Tensor:
@@ -166,7 +157,7 @@ class Step:
         return state._replace(
             frames=moment.restored if same_depth else remembering(state.frames, moment.restored_frame, moment.started),
             actions=per_game(moment.started, state.actions, torch.zeros_like(state.actions)).roll(-1, 1),
-            age=state.age + (moment.started | self.usable),
+            age=state.age + (moment.started | moment.usable),
             last_frame=moment.rounded_frame,
             missed_motion=moment.missed_motion,
         )

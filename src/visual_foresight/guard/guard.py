@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from visual_foresight import zoo
 from visual_foresight.errors import MismatchError, ObservationError, SettingError, choose, require_positive, unknown
 from visual_foresight.files import Header, StrPath
-from visual_foresight.frames import Array, as_array, refuse_byte_scale
+from visual_foresight.frames import Array, as_array, refuse_byte_scale, unit_array
 from visual_foresight.guard.core import Core
 from visual_foresight.guard.file import GuardFile, require_same_game
 from visual_foresight.guard.graph import GraphCore
@@ -92,16 +92,18 @@ class BatchedGuard:
         )
         if len(rows) != self._envs:
             raise ObservationError(f"Expected observations of {self._envs} envs, got {len(rows)}.")
-        stacks = torch.full((self._envs, *spec.stack_shape), torch.nan, device=device)
+        stacks = np.empty((self._envs, *spec.stack_shape), np.float32)
         for index, row in enumerate(rows):
-            if row is not None:
+            if row is None:
+                stacks[index] = np.nan
+            else:
                 observation = as_array(row)
-                stacks[index] = spec.to_batch(observation[None], device)[0]
+                stacks[index] = unit_array(spec.planes(observation[None]))[0]
                 self._eight_bit = observation.dtype == np.uint8
                 if not self._seen_a_frame:
                     refuse_byte_scale(stacks[index])
                     self._seen_a_frame = True
-        return stacks
+        return torch.from_numpy(stacks).to(device)
 
     def _actions(self, executed: Any) -> Tensor:
         spec = self._core.spec

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from visual_foresight.frames import remembering, to_gray_levels
+from visual_foresight.frames import maybe_any, per_game, pushed, remembering, to_gray_levels
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
 
@@ -19,10 +19,12 @@ class Moment:
 
     policy: Policy
     predictor: Predictor
-    delivered: Tensor  # the stack that arrived; the predicted one where nothing usable did
-    predicted: Tensor  # the stack that the guard expected
+    arrived: Tensor  # the stack as it was given, which may hold NaN
+    usable: Tensor
+    foreseen: Tensor  # the predictor's frame
+    before_foreseen: Tensor  # the stack that it follows in `predicted`
     remembered: Tensor  # the last stack of the guard's own history
-    started: Tensor  # false at a game's first frame, when there is no history yet
+    age: Tensor  # frames seen in this game before this one
     last_frame: Tensor  # as it arrived
     missed_before: Tensor  # `missed_motion` of the last step
     restoration: "Restoration | None"
@@ -31,13 +33,35 @@ class Moment:
     def background(self) -> Tensor:
         return self.predictor.background
 
-    @property
-    def frame(self) -> Tensor:
-        return self.delivered[:, -len(self.background) :]
+    @cached_property
+    def started(self) -> Tensor:
+        """False at a game's first frame, when there is no history yet."""
+        return self.age > 0
 
-    @property
+    @cached_property
+    def delivered(self) -> Tensor:
+        """The stack that arrived; the predicted one where nothing usable did."""
+        return per_game(self.usable, self.arrived, self.predicted) if maybe_any(~self.usable) else self.arrived
+
+    @cached_property
+    def predicted(self) -> Tensor:
+        """The stack that the guard expected. Nothing predicts a game's first frame or the env's padding before it."""
+        predicted, colours = pushed(self.before_foreseen, self.foreseen), len(self.background)
+        steps_back = torch.arange(predicted.shape[1] - 1, -1, -1, device=self.age.device) // colours
+        unforeseen = self.usable[:, None] & ((steps_back > self.age[:, None]) | ~self.started[:, None])
+        if maybe_any(unforeseen):
+            return torch.where(unforeseen[:, :, None, None], self.arrived, predicted)
+        return predicted
+
+    @cached_property
+    def frame(self) -> Tensor:
+        """The newest frame of `delivered`."""
+        return per_game(self.usable, self.arrived[:, -len(self.background) :], self.foreseen)
+
+    @cached_property
     def prediction(self) -> Tensor:
-        return self.predicted[:, -len(self.background) :]
+        """The newest frame of `predicted`."""
+        return per_game(self.started, self.foreseen, self.frame)
 
     @cached_property
     def rounded_frame(self) -> Tensor:

@@ -1,6 +1,7 @@
 """Ways to take a perturbation out of a frame."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -11,7 +12,6 @@ from visual_foresight.guard.parts import Moment
 from visual_foresight.predictors.base import Correcting, Predictor
 
 SOFTNESS = 0.25  # of the smooth stand-in for "within the bound", as a share of the bound
-HAZE_LEVELS = 1.5  # a smaller correction is the network's own error more often than not
 LEAK = 0.05  # of the gradient passes a snapped pixel, or an attack from the clean frame would see none
 
 
@@ -43,13 +43,14 @@ class SnapToForesight:
     noisy_share: float = 0.05  # the bound covers all but this share of the pixels...
     spare_levels: float = 2  # ...with this much to spare
     drift_levels: float = 2  # each step, towards a pixel of a still object that arrives unchanged
+    haze_levels: float = 1.5  # a smaller correction is the network's own error more often than not
 
     def __post_init__(self) -> None:
         require_between("least_levels", self.least_levels, 0, 255)
         require_between("most_levels", self.most_levels, self.least_levels, 255)
         require_between("noisy_share", self.noisy_share, 0, 1)
-        require_between("drift_levels", self.drift_levels, 0, 255)
-        require_between("spare_levels", self.spare_levels, 0, 255)
+        for name in ("spare_levels", "drift_levels", "haze_levels"):
+            require_between(name, getattr(self, name), 0, 255)
 
     def __call__(self, moment: Moment) -> Tensor:
         return self.restore(moment.rounded_frame, moment.prediction + self._drift(moment), moment.predictor)
@@ -57,8 +58,8 @@ class SnapToForesight:
     def _drift(self, moment: Moment) -> Tensor:
         """The predictor copies what stands still, so a faint error there would otherwise be kept for good."""
         frame, bound, reach = moment.rounded_frame, (self.least_levels + 0.5) / 255, self.drift_levels / 255
-        past = moment.remembered.detach().reshape(len(frame), -1, *frame.shape[1:])
-        is_still = (frame == moment.last_frame) & (past.amax(1) - past.amin(1) < bound)
+        past = moment.remembered.detach().split(int(frame.shape[1]), dim=1)
+        is_still = (frame == moment.last_frame) & (reduce(torch.maximum, past) - reduce(torch.minimum, past) < bound)
         return (frame - moment.prediction).clamp(-reach, reach) * (
             is_still & ((frame - moment.background).abs() > bound)
         )
@@ -71,7 +72,7 @@ class SnapToForesight:
         if not isinstance(predictor, Correcting):
             return guess
         corrected = predictor.correct(guess, prediction)
-        held = torch.where((corrected - guess).abs() * 255 < HAZE_LEVELS, guess, corrected)
+        held = torch.where((corrected - guess).abs() * 255 < self.haze_levels, guess, corrected)
         held = held.detach().clamp(frame.detach() - levels / 255, frame.detach() + levels / 255)
         return to_gray_levels(straight_through(held, corrected))
 

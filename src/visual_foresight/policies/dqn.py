@@ -48,7 +48,9 @@ class DQN(nn.Module):
         return self.values(self.dropout(self.hidden(self.dropout(self.features(stacks))).relu()))
 
     def features(self, stacks: Tensor) -> Tensor:
-        centred = (stacks - self.mean_frame).mul_(INPUT_GAIN).contiguous(memory_format=torch.channels_last)
+        # In the layout of the stacks, the mean is subtracted several times faster.
+        mean = torch.empty_like(stacks[:1]).copy_(self.mean_frame) if stacks.stride(1) == 1 else self.mean_frame
+        centred = (stacks - mean).mul_(INPUT_GAIN).contiguous(memory_format=torch.channels_last)
         maps: Tensor = self.convolutions(centred)
         return maps.permute(0, 2, 3, 1).flatten(1)
 

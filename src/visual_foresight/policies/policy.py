@@ -1,6 +1,7 @@
 """A network, and what its outputs mean."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from visual_foresight.errors import MismatchError, ObservationError, SettingErro
 from visual_foresight.frames import as_array, refuse_byte_scale
 from visual_foresight.policies.outputs import Continuous, Discrete
 from visual_foresight.spec import Bounds, Layout, Spec, actions_in_words, readings
+from visual_foresight.strided import FastPixelGradients
 
 OUTPUT_KINDS = ("q_values", "logits", "probs", "actions")
 
@@ -38,8 +40,9 @@ class Policy:
 
     def __call__(self, batch: Tensor) -> Tensor:
         """The network's outputs for a float batch in [0, 1]."""
-        # Always a new tensor: users' networks may scale their input in place.
-        return self.network(batch * self.input_range)
+        batch = batch * self.input_range  # always a new tensor: users' networks may scale their input in place
+        with FastPixelGradients() if batch.requires_grad else nullcontext():
+            return self.network(batch)
 
     @cached_property
     def meaning(self) -> Discrete | Continuous:
@@ -61,7 +64,7 @@ class Policy:
         observation = as_array(obs)
         batch = self._layout_of(observation.shape).to_batch(observation[None], self.device)
         if observation.dtype.kind == "f":
-            refuse_byte_scale(batch)
+            refuse_byte_scale(observation)
             if not batch.isfinite().all():
                 raise ObservationError("The observation holds NaN or infinite pixels.")
         action = self.meaning.actions(self._checked_outputs(batch))[0]

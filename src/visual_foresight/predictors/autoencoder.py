@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, padded_to_cells
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
 from visual_foresight.spec import Spec
 
 CHANNELS, CODE_CHANNELS, CELLS_PER_CODE = 40, 16, 3  # 16 numbers for 144 pixels; with more it learns the identity
@@ -40,7 +40,7 @@ class Autoencoder(nn.Module):
         return frames.median(0).values
 
     def forward(self, frames: Tensor, actions: Tensor | None = None) -> Tensor:
-        cells = self.encoder(padded_to_cells(frames - self.background)) * GAIN + self.position
+        cells = to_cells(frames - self.background, self.encoder) * GAIN + self.position
         height, width = cells.shape[2:]
         cells = functional.pad(
             cells + self.before(cells).relu(), (0, -width % CELLS_PER_CODE, 0, -height % CELLS_PER_CODE)

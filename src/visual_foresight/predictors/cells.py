@@ -1,7 +1,9 @@
 """The compact networks work on cells of 4x4 pixels."""
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+
+from visual_foresight.strided import conv2d
 
 CELL = 4
 GAIN = 4.0  # brings sprites, which differ little from the background, to about unit size
@@ -11,10 +13,10 @@ def cell_grid(frame_shape: tuple[int, int, int]) -> tuple[int, int]:
     return -(-frame_shape[1] // CELL), -(-frame_shape[2] // CELL)
 
 
-def padded_to_cells(frames: Tensor) -> Tensor:
+def to_cells(frames: Tensor, encoder: nn.Conv2d) -> Tensor:
     height, width = map(int, frames.shape[2:])  # in a trace, sizes are tensors
     padding = (0, -width % CELL, 0, -height % CELL)
-    return functional.pad(frames, padding) if any(padding) else frames
+    return conv2d(functional.pad(frames, padding) if any(padding) else frames, encoder.weight, encoder.bias, CELL)
 
 
 def from_cells(cells: Tensor, like: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from visual_foresight.errors import require_between
 from visual_foresight.predictors.actions import action_features
-from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, padded_to_cells
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
 from visual_foresight.predictors.corrector import Corrector
 from visual_foresight.spec import Spec
 
@@ -87,7 +87,7 @@ class CompactPredictor(nn.Module):
 
     def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
         foreground = frames - self.background.repeat(self.history, 1, 1)
-        cells = self.encoder(padded_to_cells(foreground)) * GAIN + self.position
+        cells = to_cells(foreground, self.encoder) * GAIN + self.position
         moves = self.action_encoder(action_features(actions, self._spec).flatten(1)).relu()
         for block in self.blocks:
             cells = block(self.lines(cells) if block is self.blocks[-1] else cells, moves)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, padded_to_cells
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
 
 REACH = 16 / 255  # the size of a change for an output of 1
 
@@ -23,7 +23,7 @@ class Corrector(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, seen: Tensor, predicted: Tensor) -> Tensor:
-        cells = self.encoder(padded_to_cells(torch.cat([seen, predicted], dim=1))) * GAIN + self.position
+        cells = to_cells(torch.cat([seen, predicted], dim=1), self.encoder) * GAIN + self.position
         cells = cells + self.second(self.first(cells).relu()).relu()
         gate, change = from_cells(self.decoder(cells), seen).chunk(2, dim=1)
         return torch.addcmul(seen, gate.sigmoid(), change, value=REACH)

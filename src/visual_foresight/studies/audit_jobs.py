@@ -10,8 +10,7 @@ from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.files import Header
-from visual_foresight.guard import baselines
-from visual_foresight.guard.guard import Guard
+from visual_foresight.guard.baselines import defence
 from visual_foresight.studies.cells import checksum
 from visual_foresight.studies.subject import Subject
 
@@ -30,24 +29,6 @@ def detect(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
     guards = {name: guard for name in DETECTORS if (guard := subject.guard and defence(subject.guard, name))}
     logs, _ = detector_logs(subject.policy, subject.pool, guards, Attacker(**settings["attack"]), **settings["games"])
     return {name: steps.detection_figures(guard, logs[name]) for name, guard in guards.items()}
-
-
-def defence(guard: Guard, name: str, level: float | None = None) -> Guard | None:
-    """A preset, a cheap baseline or the blind control, by name."""
-    if name == "none":
-        return None
-    if name in guard.file.presets:
-        return Guard(guard.file, guard.policy, name)
-    if name == "dead_band":
-        return baselines.dead_band(guard, level or 0)
-    if name == "gray_levels":
-        return baselines.usual_gray_levels(guard, int(level or 1))
-    controls = {
-        "blind": baselines.blind,
-        "background": baselines.background_residual,
-        "copy_last_frame": baselines.copy_last_frame,
-    }
-    return controls[name](guard)
 
 
 def _subject(settings: Header, inputs: Mapping[str, Path]) -> Subject:

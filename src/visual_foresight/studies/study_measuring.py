@@ -14,9 +14,9 @@ from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.files import Header
 from visual_foresight.frames import Array
+from visual_foresight.guard.baselines import defence
 from visual_foresight.guard.guard import Guard
 from visual_foresight.predictors.stored import load_predictor
-from visual_foresight.studies.audit_jobs import defence
 from visual_foresight.studies.contenders import Contenders
 
 TIMELINE_BURSTS = 3

@@ -13,11 +13,11 @@ from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.evaluation.record import record
 from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.files import Header, write_atomically
+from visual_foresight.guard.baselines import defence
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.thresholds import DEFAULT_RATE
 from visual_foresight.policies.loading import load_policy
 from visual_foresight.progress import Budget
-from visual_foresight.studies.audit_jobs import defence
 from visual_foresight.studies.contenders import GUARD, TUNED, Contenders
 from visual_foresight.training.calibrate import calibrate
 from visual_foresight.training.dqn import AGENT_FILE, train_agent
