@@ -1,13 +1,16 @@
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from support import foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.files import load_tensors
-from visual_foresight.policies.dqn import load_agent
+from visual_foresight.policies.dqn import DQN, load_agent
+from visual_foresight.training.learner import Learner, action_likeness
 from visual_foresight.training.recipe import Recipe
+from visual_foresight.training.replay import Transitions
 
 SMALL = ["--set", "games=2", "--set", "batch=4", "--set", "warm_up=40", "--set", "replay=2000"]
 
@@ -73,3 +76,24 @@ def test_a_dropout_agent_starts_from_a_shipped_one_and_logs_its_games(tmp_path):
 def test_a_wrong_recipe_is_refused(change, cause):
     with pytest.raises(vf.ForesightError, match=cause):
         Recipe().changed([change])
+
+
+def test_the_gap_lowers_a_target_and_similar_actions_share_a_step():
+    names = vf.make_atari_vector("Pong", 1).action_names
+    likeness = action_likeness(names, 0.5)
+    from_right = {"NOOP": 0.5, "FIRE": 0.25, "RIGHT": 1, "LEFT": 0.5, "RIGHTFIRE": 0.5, "LEFTFIRE": 0.25}
+    assert dict(zip(names, likeness[names.index("RIGHT")].tolist(), strict=True)) == from_right
+
+    stacks, ones = np.random.default_rng(0).integers(256, size=(6, 4, 84, 84), dtype=np.uint8), np.ones(6, np.float32)
+    batch = Transitions(None, stacks, np.arange(6), ones, ones, stacks, ones)
+
+    def update(**settings):
+        torch.manual_seed(0)
+        learner = Learner(network := DQN(6), Recipe(**settings), names, torch.device("cpu"))
+        before, values = network.head.weight.detach().clone(), network(torch.from_numpy(stacks) / 255).detach()
+        errors = learner.update(batch, 1.0)
+        return errors, (values.amax(1) - values.diagonal()).numpy(), (network.head.weight.detach() - before)[1:]
+
+    errors, gaps, step = update()
+    assert update(gap_weight=0.5)[0] == pytest.approx(errors - 0.5 * gaps, abs=1e-5)
+    assert torch.allclose(update(action_sharing=0.5)[2], likeness @ step, atol=1e-6)

@@ -42,6 +42,7 @@ class AtariGames(VectorWrapper):
         native.metadata = {"autoreset_mode": autoreset_mode}
         super().__init__(native)
         self.game, self.sticky = game_name(rom), sticky
+        self.action_names: list[str] = [action.name for action in native.ale.get_action_set()]
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Pixels, Info]:
         if isinstance(seed, int | np.integer):

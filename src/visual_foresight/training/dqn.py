@@ -75,14 +75,14 @@ def train_agent(
     envs = make_atari_vector(game, recipe.games, sticky=recipe.sticky, same_step_reset=True)
     settings = {"game": envs.game, "seed": seed, "init": init, **asdict(recipe)}
     with locked_folder(out) as folder, training_numerics(seed):
-        network = DQN(int(envs.single_action_space.n), recipe.dropout)  # type: ignore[attr-defined]
+        network = DQN(len(envs.action_names), recipe.dropout)
         if (folder / CHECKPOINT_FILE).exists():
-            learner = Learner(network, recipe.target_rate, where)
+            learner = Learner(network, recipe, envs.action_names, where)
             tally = _restore(folder, settings, learner)
         else:
             require_empty(folder)
             tally = _inherit(network, init, envs.game) if init else _initialise(network, envs, seed)
-            learner = Learner(network, recipe.target_rate, where)
+            learner = Learner(network, recipe, envs.action_names, where)
             _save(folder, settings, learner, tally)
         budget.start(tally.seconds)
         if budget.used(tally.steps) < 1:

@@ -1,7 +1,7 @@
 """One Q-learning update."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from visual_foresight.files import prefixed, under
 from visual_foresight.policies.dqn import DQN
 from visual_foresight.training.optimisers import descend, optimiser_tensors, restore_optimiser
+from visual_foresight.training.recipe import Recipe
 from visual_foresight.training.replay import Array, Transitions
 
 IMPORTANCE_EXPONENT = 0.5
@@ -17,12 +18,19 @@ UPDATES_PER_AVERAGE = 4  # averaging touches every weight, so it is done in larg
 RAMP_UPDATES = 200
 
 
+def action_likeness(names: Sequence[str], sharing: float) -> Tensor:
+    """`sharing`, to the power of how many of the stick's two axes and the button differ between two actions."""
+    parts = torch.tensor([[("UP" in n) - ("DOWN" in n), ("LEFT" in n) - ("RIGHT" in n), "FIRE" in n] for n in names])
+    return torch.pow(float(sharing), (parts[:, None] != parts).sum(2))
+
+
 class Learner:
-    def __init__(self, network: DQN, target_rate: float, device: torch.device) -> None:
+    def __init__(self, network: DQN, recipe: Recipe, action_names: Sequence[str], device: torch.device) -> None:
         self.online = network.to(device)
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self._optimiser = torch.optim.Adam(network.parameters(), eps=1e-5, fused=True)
-        self._target_rate, self._device = target_rate, device
+        self._recipe, self._device = recipe, device
+        self._likeness = action_likeness(action_names, recipe.action_sharing).to(device)
         self._updates = 0
 
     @torch.no_grad()
@@ -38,14 +46,20 @@ class Learner:
         )
         with torch.no_grad():
             wanted = returns + discounts * self.target(self._batch(batch.later_stacks)).amax(1)
-        values = self.online.train()(self._batch(batch.stacks)).gather(1, actions[:, None])[:, 0]
+        all_values = self.online.train()(self._batch(batch.stacks))
+        values = all_values.gather(1, actions[:, None])[:, 0]
+        wanted -= self._recipe.gap_weight * (all_values.amax(1) - values).detach()
         weights = chances**-IMPORTANCE_EXPONENT
         losses = torch.nn.functional.huber_loss(values, wanted, reduction="none")
         self._updates += 1
+        advantages = self.online.head.weight.detach()[1:]
+        before = advantages.clone()
         # The ramp keeps Adam's first steps, here or after a resume, from wrecking a trained network.
         descend(self._optimiser, (weights * losses).sum() / weights.sum(), rate * min(1, self._updates / RAMP_UPDATES))
+        if self._recipe.action_sharing:
+            advantages.copy_(before + self._likeness @ (advantages - before))
         if self._updates % UPDATES_PER_AVERAGE == 0:
-            share = 1 - (1 - self._target_rate) ** UPDATES_PER_AVERAGE
+            share = 1 - (1 - self._recipe.target_rate) ** UPDATES_PER_AVERAGE
             for average, weight in zip(self.target.parameters(), self.online.parameters(), strict=True):
                 average.lerp_(weight.detach(), share)
         errors: Array = (wanted - values.detach()).cpu().numpy()

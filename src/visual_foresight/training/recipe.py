@@ -6,7 +6,10 @@ from typing import Any
 
 from visual_foresight.errors import SettingError, choose, require_between, require_positive
 
-SHARES = ("sticky", "dropout", "priority", "final_exploration", "first_gamma", "final_gamma", "target_rate")
+SHARES = (
+    *("sticky", "dropout", "priority", "final_exploration", "first_gamma", "final_gamma", "target_rate"),
+    *("gap_weight", "action_sharing"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Recipe:
     final_n_step: int = 6
     first_gamma: float = 0.98
     final_gamma: float = 0.98  # with 0.99 and 4 steps, values on Pong were overestimated and its score stalled
+    gap_weight: float = 0.0  # advantage learning (Bellemare et al. 2016)
+    action_sharing: float = 0.0  # of a step in one action's weights, for an action that differs in one way
     sticky: float = 0.25
     dropout: float = 0.0
 
