@@ -11,6 +11,7 @@ from visual_foresight.policies.dqn import DQN, load_agent
 from visual_foresight.training.learner import Learner, action_likeness
 from visual_foresight.training.recipe import Recipe
 from visual_foresight.training.replay import Transitions
+from visual_foresight.training.shifting import RandomShifts
 
 SMALL = ["--set", "games=2", "--set", "batch=4", "--set", "warm_up=40", "--set", "replay=2000"]
 
@@ -91,9 +92,20 @@ def test_the_gap_lowers_a_target_and_similar_actions_share_a_step():
         torch.manual_seed(0)
         learner = Learner(network := DQN(6), Recipe(**settings), names, torch.device("cpu"))
         before, values = network.head.weight.detach().clone(), network(torch.from_numpy(stacks) / 255).detach()
-        errors = learner.update(batch, 1.0)
+        errors = learner.update(batch, 1.0, np.random.default_rng(0))
         return errors, (values.amax(1) - values.diagonal()).numpy(), (network.head.weight.detach() - before)[1:]
 
     errors, gaps, step = update()
     assert update(gap_weight=0.5)[0] == pytest.approx(errors - 0.5 * gaps, abs=1e-5)
     assert torch.allclose(update(action_sharing=0.5)[2], likeness @ step, atol=1e-6)
+
+
+def test_a_shift_moves_the_sprites_of_a_whole_stack_and_not_the_background():
+    background = np.random.default_rng(0).integers(100, size=(20, 20), dtype=np.uint8)
+    stacks = np.tile(background, (200, 4, 1, 1))
+    stacks[:, :, 10, 10] += 100
+    shifted, mends = RandomShifts(torch.from_numpy(background / 255), 4, 1)(stacks, np.random.default_rng(0))
+    sprites = (shifted + 255 * mends.numpy() - background).round()
+    assert (sprites == sprites[:, :1]).all()
+    assert (np.abs(sprites).sum((2, 3)) == 100).all()
+    assert {tuple(place[2:]) for place in np.argwhere(sprites)} == {(y, x) for y in (9, 10, 11) for x in (9, 10, 11)}

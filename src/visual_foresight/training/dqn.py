@@ -123,7 +123,7 @@ def _learn(
 
             if len(replay) >= least_replay and replay.ready:
                 batch = replay.sample(recipe.batch, recipe.n_step(experience), recipe.gamma(experience), rng)
-                replay.prioritise(batch.slots, learner.update(batch, recipe.rate(used)), recipe.priority)
+                replay.prioritise(batch.slots, learner.update(batch, recipe.rate(used), rng), recipe.priority)
 
             tally.steps += recipe.games
             tally.seconds = budget.seconds

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from visual_foresight.files import prefixed, under
-from visual_foresight.policies.dqn import DQN
+from visual_foresight.policies.dqn import DQN, INPUT_SHAPE
 from visual_foresight.training.optimisers import descend, optimiser_tensors, restore_optimiser
 from visual_foresight.training.recipe import Recipe
 from visual_foresight.training.replay import Array, Transitions
+from visual_foresight.training.shifting import RandomShifts
 
 IMPORTANCE_EXPONENT = 0.5
 UPDATES_PER_AVERAGE = 4  # averaging touches every weight, so it is done in larger and rarer steps
@@ -28,9 +29,12 @@ class Learner:
     def __init__(self, network: DQN, recipe: Recipe, action_names: Sequence[str], device: torch.device) -> None:
         self.online = network.to(device)
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
-        self._optimiser = torch.optim.Adam(network.parameters(), eps=1e-5, fused=True)
+        self._optimiser = torch.optim.AdamW(
+            network.parameters(), eps=1e-5, weight_decay=recipe.weight_decay, fused=True
+        )
         self._recipe, self._device = recipe, device
         self._likeness = action_likeness(action_names, recipe.action_sharing).to(device)
+        self._shifts = RandomShifts(network.mean_frame, INPUT_SHAPE[0], recipe.shift) if recipe.shift else None
         self._updates = 0
 
     @torch.no_grad()
@@ -38,7 +42,7 @@ class Learner:
         actions: Array = self.online.eval()(self._batch(stacks)).argmax(1).cpu().numpy()
         return actions
 
-    def update(self, batch: Transitions, rate: float) -> Array:
+    def update(self, batch: Transitions, rate: float, rng: np.random.Generator) -> Array:
         """Take one step, and return each transition's error."""
         actions, returns, discounts, chances = (
             torch.from_numpy(array).to(self._device)
@@ -46,7 +50,7 @@ class Learner:
         )
         with torch.no_grad():
             wanted = returns + discounts * self.target(self._batch(batch.later_stacks)).amax(1)
-        all_values = self.online.train()(self._batch(batch.stacks))
+        all_values = self.online.train()(self._shifted(batch.stacks, rng))
         values = all_values.gather(1, actions[:, None])[:, 0]
         wanted -= self._recipe.gap_weight * (all_values.amax(1) - values).detach()
         weights = chances**-IMPORTANCE_EXPONENT
@@ -76,6 +80,12 @@ class Learner:
         self.online.load_state_dict(under("online", tensors))
         self.target.load_state_dict(under("target", tensors))
         restore_optimiser(self._optimiser, under("optimiser", tensors))
+
+    def _shifted(self, stacks: Array, rng: np.random.Generator) -> Tensor:
+        if not self._shifts:
+            return self._batch(stacks)
+        shifted, mends = self._shifts(stacks, rng)
+        return self._batch(shifted).add_(mends)
 
     def _batch(self, stacks: Array) -> Tensor:
         # Interleaving the planes as bytes is several times cheaper than as floats.

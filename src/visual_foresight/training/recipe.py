@@ -6,9 +6,10 @@ from typing import Any
 
 from visual_foresight.errors import SettingError, choose, require_between, require_positive
 
+LARGEST_SHIFT = 8
 SHARES = (
     *("sticky", "dropout", "priority", "final_exploration", "first_gamma", "final_gamma", "target_rate"),
-    *("gap_weight", "action_sharing"),
+    *("gap_weight", "action_sharing", "weight_decay"),
 )
 
 
@@ -34,6 +35,8 @@ class Recipe:
     final_gamma: float = 0.98  # with 0.99 and 4 steps, values on Pong were overestimated and its score stalled
     gap_weight: float = 0.0  # advantage learning (Bellemare et al. 2016)
     action_sharing: float = 0.0  # of a step in one action's weights, for an action that differs in one way
+    weight_decay: float = 0.0
+    shift: int = 0  # the largest, in pixels
     sticky: float = 0.25
     dropout: float = 0.0
 
@@ -41,6 +44,8 @@ class Recipe:
         for field in fields(self):
             if field.name in SHARES:
                 require_between(field.name, getattr(self, field.name), 0, 1)
+            elif field.name == "shift":
+                require_between("shift", self.shift, 0, LARGEST_SHIFT)
             else:
                 require_positive(field.name, getattr(self, field.name))
 
