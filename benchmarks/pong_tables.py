@@ -61,6 +61,13 @@ SPEED_ROWS = [
         "On 100,000: {batch_ms_100k:.0f} ms",
         "{large_over_small:.2f}x the time",
     ),
+    (
+        "long_run",
+        "Growth of memory, on 16x16 frames",
+        "{onnx_growth_mb:.1f} MB in {onnx_steps:,} steps",
+        "With torch: {torch_growth_mb:.1f} MB in {torch_steps:,}",
+        "",
+    ),
     ("help", "`foresight --help`", "{help_seconds:.2f} s", "Python alone: {bare_python_seconds:.2f} s", ""),
 ]
 

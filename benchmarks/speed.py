@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [NAME ...]
 
-Run it on idle cores. `predictor` takes 25 minutes and `memory` needs 8 GB of disk, so those two run only by name.
+Run it on idle cores. `predictor` (25 minutes), `long_run` (7) and `memory` (8 GB of disk) run only by name.
 """
 
 import os
@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[], Header]] = {
     "dqn": speed_training.dqn,
     "predictor": speed_training.predictor,
     "memory": speed_training.memory,
+    "long_run": speed_guard.long_run,
 }
 USUAL = ("step", "help", "bim", "dqn")
 

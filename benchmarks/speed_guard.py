@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import ale_py
+import gymnasium as gym
 import numpy as np
+import psutil
 import torch
 
 import visual_foresight as vf
@@ -14,6 +17,7 @@ from visual_foresight.files import Header
 from visual_foresight.predictors.stored import build_predictor
 
 STEPS, BLOCK, WARM_UP = 1000, 50, 50
+LONG_RUNS = {"onnx": 1_000_000, "torch": 30_000}
 
 
 def step() -> Header:
@@ -52,6 +56,25 @@ def step() -> Header:
         "p99_over_policy": figures["guard_onnx_p99_ms"] / figures["policy_ms"],
         "papers_design_over_guard": figures["papers_design_ms"] / figures["guard_onnx_ms"],
     }
+
+
+def long_run() -> Header:
+    """Resident memory over many steps. Pong is shrunk to 16x16, which changes the sizes but not the code."""
+    gym.register_envs(ale_py)
+    shrunk = gym.wrappers.AtariPreprocessing(gym.make("PongNoFrameskip-v4"), screen_size=16)
+    env: Any = gym.wrappers.FrameStackObservation(shrunk, 4)
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 16 * 16, 6))
+    fitted = vf.fit(vf.load_policy(module, output="q_values", device="cpu"), env, steps=300)
+    observations = [env.reset(seed=0)[0], *(env.step(step % 6)[0] for step in range(500)), None]
+    figures: Header = {}
+    for runtime, steps in LONG_RUNS.items():
+        guard, megabytes = vf.Guard(fitted.file, fitted.policy, runtime=runtime), []
+        for step in range(steps):
+            guard.step(observations[step % len(observations)])
+            if step in (STEPS, steps - 1):
+                megabytes.append(psutil.Process().memory_info().rss / 1e6)
+        figures |= {f"{runtime}_steps": steps, f"{runtime}_growth_mb": megabytes[1] - megabytes[0]}
+    return figures
 
 
 def help_page() -> Header:

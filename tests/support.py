@@ -1,8 +1,11 @@
 """A user's own env and policy, and ways to run the command."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -105,14 +108,27 @@ def foresight(*arguments):
     return json.loads(outcome.stdout)
 
 
-def kill_when(condition, *arguments):
-    """Start the command, and kill it without warning once `condition()` holds."""
-    with subprocess.Popen([*COMMAND, *map(str, arguments)]) as process:
+def kill_when(condition, *arguments, ctrl_c=False):
+    """Start the command, and kill it without warning once `condition()` holds. Gives its exit code and messages."""
+    with (
+        tempfile.TemporaryFile("w+") as messages,
+        subprocess.Popen(
+            [*COMMAND, *map(str, arguments)],
+            stderr=messages,
+            process_group=0,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs inherit it ignored
+        ) as process,
+    ):
         try:
             deadline = time.monotonic() + 180
             while not condition():
                 assert process.poll() is None, "the command ended before it could be killed"
                 assert time.monotonic() < deadline
                 time.sleep(0.02)
+            if ctrl_c:
+                os.killpg(process.pid, signal.SIGINT)  # a terminal sends it to the workers too
+                process.wait(60)
         finally:
             process.kill()
+        messages.seek(0)
+        return process.wait(), messages.read()

@@ -8,7 +8,7 @@ from visual_foresight.evaluation.record import record
 from visual_foresight.files import load_tensors
 from visual_foresight.predictors.stored import build_predictor, load_predictor
 from visual_foresight.progress import Budget
-from visual_foresight.recordings.windows import Batch
+from visual_foresight.recordings.windows import Batch, split
 from visual_foresight.spec import Spec
 from visual_foresight.training.muon import orthogonalised
 from visual_foresight.training.schedules import SCHEDULES
@@ -92,3 +92,19 @@ def test_muon_evens_out_singular_values():
     matrix = torch.randn(8, 30, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1.5, 0, 8)[:, None]
     values = torch.linalg.svdvals(orthogonalised(matrix))
     assert 0.6 < values.min() <= values.max() < 1.25
+
+
+def test_the_papers_network_learns_the_same_in_mixed_precision(pong_recording):
+    """It is used on GPUs alone, so the CPU's own bfloat16 stands in here."""
+    torch.manual_seed(0)
+    network, windows = build_predictor("paper", pong_recording.spec), split(pong_recording)[0]
+    batch = windows.batch(np.array([30]), 4, 1, torch.device("cpu"))
+    network.background.copy_(batch.past[:, 0])
+    found = []
+    for enabled in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
+            loss, error = SCHEDULES["paper"].loss(network, batch, np.random.default_rng(0))
+        found.append((error, torch.autograd.grad(loss, network.encoder[0].weight)[0].flatten()))
+    (error, gradient), (mixed_error, mixed_gradient) = found
+    assert 0 < abs(mixed_error / error - 1) < 0.01
+    assert torch.cosine_similarity(gradient, mixed_gradient, dim=0, eps=1e-30) > 0.98

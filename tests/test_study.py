@@ -12,7 +12,7 @@ import pytest
 import scipy.ndimage
 import torch
 from browser import in_browser
-from support import ROOT, foresight
+from support import ROOT, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.errors import SettingError
@@ -143,8 +143,17 @@ def test_the_papers_scale_gives_its_cost_and_does_nothing(tmp_path):
 
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
+    """It is killed in the middle of training and then stopped with Ctrl-C. On Ray, it runs in one go."""
     out = tmp_path_factory.mktemp("smoke")
-    foresight("reproduce", "--scale", "smoke", "--out", out, "--jobs", 2)
+    command = ["reproduce", "--scale", "smoke", "--out", out, "--jobs", 2]
+    kill_when(lambda: any(out.glob("work/*/run/checkpoint.safetensors")), *command)
+    code, messages = kill_when(lambda: len(list(out.glob("cells/*.json"))) >= 6, *command, ctrl_c=True)
+    assert code == 130
+    assert messages.splitlines()[-1].startswith("Stopped.")
+    assert "Traceback" not in messages
+    early = {path: path.stat().st_mtime_ns for path in out.glob("cells/*.json")}
+    foresight(*command)
+    assert {path: path.stat().st_mtime_ns for path in early} == early
     return out, json.loads((out / "study.json").read_text())
 
 
@@ -163,6 +172,15 @@ def test_the_smoke_study_has_every_figure_and_agrees_with_evaluate(smoke, tmp_pa
     setting = {"guard": vf.Guard.load("zoo:pong"), "attacker": vf.Attacker("fgsm", 0.003, ratio=0.5, surface="stack")}
     alone = vf.evaluate("zoo:pong", "Pong", detection=True, episodes=2, max_steps=130, **setting)["detection"]
     assert int(rows["stack", "usual", "squeezing"]["positives"]) == alone["positives"]
+
+
+@pytest.mark.slow
+def test_a_title_stays_text(smoke, tmp_path):
+    title = '<script>document.title = "run"</script> & =1+1 é'
+    (tmp_path / "study.json").write_text(json.dumps(smoke[1] | {"design": smoke[1]["design"] | {"title": title}}))
+    foresight("report", tmp_path)
+    with in_browser(tmp_path / "report.html") as page:
+        assert page.inner_text("h1") == title
 
 
 @pytest.mark.slow

@@ -7,6 +7,8 @@ import torch
 
 from visual_foresight.errors import SettingError
 
+LARGE_BLOCK = 30 * 2**20  # glibc learns from blocks of up to 32 MiB
+
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or the best one present."""
@@ -18,6 +20,17 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SettingError(f"Device {str(name)!r} is not available here. Use cpu, or leave it out.") from error
     return device
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on a GPU that has it. Most CPUs emulate it, slowly."""
+    is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast("cuda", torch.bfloat16, enabled=is_native)
+
+
+def keep_freed_memory() -> None:
+    """Until it has freed one large block, glibc returns each step's tensors to the system and faults them in again."""
+    torch.empty(LARGE_BLOCK, dtype=torch.uint8, device="cpu")
 
 
 @contextmanager

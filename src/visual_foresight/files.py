@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import filelock
 import safetensors
@@ -65,6 +65,8 @@ def reading(path: StrPath) -> Iterator[None]:
         raise
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except MemoryError as error:
+        raise FileError(f"{path} needs more memory than there is, or is damaged: {error}") from error
     except (ForesightError, *SIGNS_OF_DAMAGE) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
         raise FileError(f"{path} is damaged or from a newer release: {cause}") from error
@@ -191,8 +193,9 @@ def require_file(path: StrPath) -> None:
         raise FileError(f"{path} is a folder, not a file." if Path(path).is_dir() else f"No such file: {path}.")
 
 
-def open_zip(path: StrPath, most_bytes: int = MOST_UNPACKED_BYTES) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(path)
+def open_zip(path: StrPath, most_bytes: int = MOST_UNPACKED_BYTES, inner: IO[bytes] | None = None) -> zipfile.ZipFile:
+    """`inner` is a zip that lies within the one at `path`."""
+    archive = zipfile.ZipFile(inner or path)
     if (size := sum(member.file_size for member in archive.infolist())) > most_bytes:
         archive.close()
         raise FileError(f"{path} unpacks to {size / 2**30:.1f} GiB, and the limit is {most_bytes / 2**30:g}.")

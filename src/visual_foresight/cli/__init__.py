@@ -8,6 +8,8 @@ import typer
 from visual_foresight.cli import building, measuring, studying
 from visual_foresight.errors import ForesightError
 
+INTERRUPTED = 130  # what Typer exits with after Ctrl-C
+
 app = typer.Typer(
     help="Guard pixel-based RL policies against attacks on what they see.",
     add_completion=False,
@@ -41,3 +43,7 @@ def main() -> None:
     except ForesightError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            print("Stopped. What was saved stays, and a run with checkpoints goes on from them.", file=sys.stderr)
+        raise

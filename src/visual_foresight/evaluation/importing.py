@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from visual_foresight.envs.spaces import actions_of
-from visual_foresight.errors import FileError, ForesightWarning, MismatchError
+from visual_foresight.errors import FileError, ForesightWarning, MismatchError, ObservationError
 from visual_foresight.files import StrPath
 from visual_foresight.frames import Array
 from visual_foresight.policies.policy import Policy
@@ -30,7 +30,10 @@ def as_recording(
     first = next(log.episodes(), None)
     if first is None:
         raise FileError(f"{path} holds no episode.")
-    logged = _layout(path, _as_bytes(path, first.observations[:WATCHED_STEPS]), known, layout)
+    try:
+        logged = _layout(path, _as_bytes(path, first.observations[:WATCHED_STEPS]), known, layout)
+    except ObservationError as error:
+        raise ObservationError(f"{path}: {error}") from error
     spec = _spec(path, log, logged, policy, known)
     recording = Recording(scratch, spec, {"log": path.name, "env": {"name": path.name}})
     for index, episode in enumerate(log.episodes()):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.attacks.scene import GuardView
+from visual_foresight.devices import keep_freed_memory
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.envs.spaces import random_action
 from visual_foresight.errors import require_positive
@@ -107,6 +108,7 @@ def rollout(
     `observers` are further guards, which see the same frames but have no say.
     """
     require_positive("max_steps", max_steps)
+    keep_freed_memory()
     spec, waiting = pool.spec, iter(pool.playable(seeds))
     policy = policy.fitted_to(spec, "env")
     driver = _logged_actions if isinstance(pool, PlaybackPool) else driver

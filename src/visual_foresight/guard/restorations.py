@@ -58,7 +58,7 @@ class SnapToForesight:
     def _drift(self, moment: Moment) -> Tensor:
         """The predictor copies what stands still, so a faint error there would otherwise be kept for good."""
         frame, bound, reach = moment.rounded_frame, (self.least_levels + 0.5) / 255, self.drift_levels / 255
-        past = moment.remembered.detach().split(int(frame.shape[1]), dim=1)
+        past: tuple[Tensor, ...] = moment.remembered.detach().split(int(frame.shape[1]), dim=1)
         is_still = (frame == moment.last_frame) & (reduce(torch.maximum, past) - reduce(torch.minimum, past) < bound)
         return (frame - moment.prediction).clamp(-reach, reach) * (
             is_still & ((frame - moment.background).abs() > bound)

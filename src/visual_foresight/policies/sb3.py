@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from visual_foresight.errors import FileError, MismatchError
-from visual_foresight.files import Header, under
+from visual_foresight.files import Header, open_zip, under
 from visual_foresight.policies import rebuilt
 from visual_foresight.policies.copying import copied
 from visual_foresight.policies.found import Found
@@ -25,7 +25,10 @@ USE_THE_LIVE_MODEL = "Load it with Stable-Baselines3, and pass the model to load
 
 def read_zip(path: Path, archive: zipfile.ZipFile) -> Found:
     data = json.loads(archive.read("data"))
-    weights = load_weights(io.BytesIO(archive.read("policy.pth")), path)
+    stored = archive.read("policy.pth")
+    if stored.startswith(b"PK"):
+        open_zip(path, inner=io.BytesIO(stored)).close()
+    weights = load_weights(io.BytesIO(stored), path)
     settings, seen = data.get("policy_kwargs") or {}, data["observation_space"]
     algorithm = _algorithm(path, data["policy_class"].get("__module__", ""), weights)
     if "Box" not in seen[":type:"]:

@@ -41,9 +41,14 @@ def pack_predictor(predictor: Predictor, spec: Spec) -> tuple[Header, dict[str, 
 
 def unpack_predictor(header: Header, tensors: Mapping[str, Tensor]) -> tuple[Network, Spec]:
     spec, settings = Spec(**header["spec"]), dict(header["predictor"])
+    kind, weights = settings.pop("kind"), under("predictor", tensors)
+    with torch.device("meta"):  # a header must not make us allocate what the file does not hold
+        for name, described in build_predictor(kind, spec, settings).state_dict().items():
+            if weights[name].shape != described.shape:
+                raise ValueError(f"its tensor {name} does not fit its header")
     with torch.random.fork_rng(devices=[]):
-        predictor = build_predictor(settings.pop("kind"), spec, settings)
-    predictor.load_state_dict(under("predictor", tensors))
+        predictor = build_predictor(kind, spec, settings)
+    predictor.load_state_dict(weights)
     return predictor, spec
 
 

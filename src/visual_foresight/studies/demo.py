@@ -31,14 +31,28 @@ def run_demo(
     rom = rom_name(game)
     zoo.resolve(zoo.PREFIX + rom, "guard")
     guard = Guard.load(zoo.PREFIX + rom, load_policy(zoo.PREFIX + rom, device=device))
-    page, attacker = Path(out, PAGE), Attacker(**ATTACK)
+    page = Path(out, PAGE)
     require_writable(page, overwrite=True)
+    plays, at_rest = three_plays(guard, seed, max_steps)
+    summary = {
+        "game": game_name(rom),
+        "attack": ATTACK_IN_WORDS,
+        "plays": {name: each.result for name, each in plays.items()},
+    }
+    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays, at_rest))
+    save_json(Path(out, RESULT), "demo", summary)
+    return stamped("demo", summary) | {"page": str(page)}
+
+
+def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play], Play]:
+    """Also gives a little guarded play with no attack."""
+    attacker = Attacker(**ATTACK)
 
     def play(steps: int = max_steps, **setting: Any) -> Play:
         seen = Play()
         seen.result = evaluate(
             guard.policy,
-            rom,
+            guard.file.env["game"],
             episodes=1,
             seed=seed,
             max_steps=min(steps, max_steps),
@@ -56,16 +70,7 @@ def run_demo(
             others = worker.submit(copy_context().run, shorter_plays)
         guarded = play(attacker=attacker, guard=guard)
         clean, attacked, at_rest = others.result()
-    plays = {"clean": clean, "attacked": attacked, "guarded": guarded}
-
-    summary = {
-        "game": game_name(rom),
-        "attack": ATTACK_IN_WORDS,
-        "plays": {name: each.result for name, each in plays.items()},
-    }
-    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays, at_rest))
-    save_json(Path(out, RESULT), "demo", summary)
-    return stamped("demo", summary) | {"page": str(page)}
+    return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest
 
 
 def _keep(tick: Tick, play: Play) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from visual_foresight.devices import keep_freed_memory
 from visual_foresight.files import under
 
 
@@ -36,6 +37,7 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, clip: f
 @contextmanager
 def training_numerics(seed: int) -> Iterator[None]:
     """Seed torch without disturbing the caller's stream, and flush denormals, which idle units fill Adam with."""
+    keep_freed_memory()
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         torch.set_flush_denormal(True)

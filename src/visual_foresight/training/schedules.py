@@ -1,5 +1,6 @@
 """How each kind of predictor is trained."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from visual_foresight.devices import mixed_precision
 from visual_foresight.frames import pushed
 from visual_foresight.predictors.stored import Network
 from visual_foresight.recordings.windows import Batch
@@ -31,6 +33,7 @@ class Schedule:
     input_noise: float = 0.0  # the largest; it teaches the network not to pass perturbations on
     patched_share: float = 0.0  # of examples; it teaches that things never seen before, like a high score, stay put
     hardening_share: float = 0.0  # the last part of the budget
+    mixed_precision: bool = False  # only for a large network: the small ones do not keep a GPU busy as it is
 
     def phase(self, budget_used: float) -> Phase:
         return self.phases[int(budget_used * len(self.phases))]
@@ -55,7 +58,8 @@ class Schedule:
         predictions: list[Tensor] = []
         for ahead in range(batch.future.shape[1]):
             frames = pushed(frames, predictions[-1]) if predictions else frames
-            predictions.append(network(frames, batch.actions[:, ahead : ahead + network.history]))
+            with mixed_precision(frames.device) if self.mixed_precision else nullcontext():
+                predictions.append(network(frames, batch.actions[:, ahead : ahead + network.history]))
         return pixel_loss(torch.stack(predictions, dim=1) - batch.future, self.absolute_weight)
 
 
@@ -93,5 +97,5 @@ SCHEDULES = {
         hardening_share=0.4,
     ),
     "autoencoder": Schedule((Phase(1, 1e-2, 16),), decay_share=0.7, muon=True, absolute_weight=0.005),
-    "paper": Schedule((Phase(1, 1e-4, 32), Phase(3, 1e-5, 8), Phase(5, 1e-5, 8))),
+    "paper": Schedule((Phase(1, 1e-4, 32), Phase(3, 1e-5, 8), Phase(5, 1e-5, 8)), mixed_precision=True),
 }
