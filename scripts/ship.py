@@ -18,6 +18,14 @@ from visual_foresight.envs.games import rom_name
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.files import Header, load_json, load_tensors, save_json, write_atomically
 
+METHOD = "dueling head, n-step returns, prioritised replay, held random actions, averaged target network"
+OPTIONS = {
+    "gap_weight": "advantage learning",
+    "action_sharing": "steps shared between similar actions",
+    "weight_decay": "weight decay",
+    "shift": "random shifts",
+}
+
 
 def agent_card(path: Path, header: Header) -> dict[str, Any]:
     training, scores = header["training"], {}
@@ -27,7 +35,7 @@ def agent_card(path: Path, header: Header) -> dict[str, Any]:
     return {
         "seed": training["settings"]["seed"],
         "steps": training["inherited_steps"] + training["steps"],
-        "method": "dueling head, n-step returns, prioritised replay, held random actions, averaged target network",
+        "method": ", ".join([METHOD, *(words for name, words in OPTIONS.items() if training["settings"].get(name))]),
         "recipe": training["settings"],
         "scores": scores,
     }
