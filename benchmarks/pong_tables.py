@@ -64,8 +64,8 @@ SPEED_ROWS = [
     (
         "long_run",
         "Growth of memory, on 16x16 frames",
-        "{onnx_growth_mb:.1f} MB in {onnx_steps:,} steps",
-        "With torch: {torch_growth_mb:.1f} MB in {torch_steps:,}",
+        "{onnx_growth_mb:.2f} MB in {onnx_steps:,} steps",
+        "With torch: {torch_growth_mb:.2f} MB in {torch_steps:,}",
         "",
     ),
     ("help", "`foresight --help`", "{help_seconds:.2f} s", "Python alone: {bare_python_seconds:.2f} s", ""),

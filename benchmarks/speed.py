@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [NAME ...]
 
-Run it on idle cores. `predictor` (25 minutes), `long_run` (7) and `memory` (8 GB of disk) run only by name.
+Run it on idle cores. `predictor` (25 minutes), `long_run` (10) and `memory` (8 GB of disk) run only by name.
 """
 
 import os
