@@ -190,3 +190,13 @@ def test_the_fast_gradient_of_a_first_layer_is_torchs_own(planes, size, kernel, 
     gradients = [torch.autograd.grad(outputs, pixels, direction)[0] for outputs in (ours, plain)]
     assert torch.allclose(ours, plain, atol=1e-6)
     assert torch.allclose(*gradients, atol=1e-5)
+
+
+def test_on_replayed_frames_the_fast_paths_of_the_shipped_agent_give_the_plain_results(pong_policy, pong_play):
+    stacks = (torch.from_numpy(np.stack(pong_play[0][::10])) / 255).requires_grad_()
+    plain = pong_policy.network(stacks)
+    (plain_gradient,) = torch.autograd.grad(plain.amax(1).sum(), stacks)
+    for layout in (torch.contiguous_format, torch.channels_last):
+        ours = pong_policy(stacks.contiguous(memory_format=layout))
+        assert torch.allclose(ours, plain, atol=1e-4)
+        assert torch.allclose(torch.autograd.grad(ours.amax(1).sum(), stacks)[0], plain_gradient, atol=1e-4)

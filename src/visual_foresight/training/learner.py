@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from visual_foresight.files import prefixed, under
+from visual_foresight.frames import Array
 from visual_foresight.policies.dqn import DQN, INPUT_SHAPE
 from visual_foresight.training.optimisers import descend, optimiser_tensors, restore_optimiser
 from visual_foresight.training.recipe import Recipe
-from visual_foresight.training.replay import Array, Transitions
+from visual_foresight.training.replay import Transitions
 from visual_foresight.training.shifting import RandomShifts
 
 IMPORTANCE_EXPONENT = 0.5

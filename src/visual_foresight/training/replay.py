@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from visual_foresight.errors import FileError
 from visual_foresight.files import writing
-
-Array = NDArray[Any]
+from visual_foresight.frames import Array
 
 PRIORITY_FLOOR = 1e-3
 ROWS_PER_BLOCK = 64
