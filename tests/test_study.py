@@ -105,6 +105,7 @@ def test_a_killed_local_worker_loses_nothing(tmp_path):
     "data",
     [
         b'scale = "smoke"\ngames = ["MsPacman"]\neps = "1/255"\nruns = 3\n',
+        b'scale = "smoke"\ngames = ["MsPacman"]\nEps = 1/255  # one level\nruns = 3\n',
         b'\xef\xbb\xbfScale = "Smoke"\r\nGAMES = "ms_pacman"\r\neps = 0.0039\r\nruns = 3.0',
         'scale = "smoke"\r\ngames = ["ALE/MsPacman-v5"]\r\neps = " 1 / 255"\r\nruns = 3\r\n'.encode("utf-16"),
     ],
@@ -128,6 +129,7 @@ def test_a_study_file_reads_the_same_however_it_was_saved(tmp_path, data):
         ("attacks = ['stealth']", "know of none"),
         ("agents = 9000\nagent_steps = 1", "limit is 100,000"),
         ("games = [", "Invalid"),
+        ("", "sets nothing"),
     ],
 )
 def test_a_wrong_study_file_is_refused_with_the_cause(tmp_path, text, cause):

@@ -1,5 +1,6 @@
 """The settings of a study like the paper's: three scales, and a user's changes from a TOML file."""
 
+import re
 import tomllib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ PREDICTORS = ("shipped", "compact", "paper")
 MAY_BE_ZERO = ("seed", "agent_steps", "compact_quality_updates", "paper_quality_updates")
 MOST_CELLS, MOST_FILE_BYTES = 100_000, 2**20
 FEWEST_SNAPSHOT_UPDATES = 8
+BARE_FRACTION = re.compile(r"^([ \t]*eps[ \t]*=[ \t]*)([\d.]+ */ *\d+)", re.IGNORECASE | re.MULTILINE)  # TOML has none
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,10 @@ def read_design(scale: str, path: StrPath | None = None) -> Design:
     try:
         if len(data) > MOST_FILE_BYTES:
             raise SettingError("It is over 1 MB, so it is no study file.")
-        written = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        written = tomllib.loads(BARE_FRACTION.sub(r'\1"\2"', text))
+        if not written:
+            raise SettingError("It sets nothing. To run a scale as it is, leave out --study.")
         given = {key.strip().lower().replace("-", "_"): value for key, value in written.items()}
         if len(given) < len(written):
             raise SettingError("A key is given twice, in different spellings.")
