@@ -90,7 +90,8 @@ def test_the_gap_lowers_a_target_and_similar_actions_share_a_step():
 
     def update(**settings):
         torch.manual_seed(0)
-        learner = Learner(network := DQN(6), Recipe(**settings), names, torch.device("cpu"))
+        recipe = Recipe(**{"gap_weight": 0, "action_sharing": 0} | settings)
+        learner = Learner(network := DQN(6), recipe, names, torch.device("cpu"))
         before, values = network.head.weight.detach().clone(), network(torch.from_numpy(stacks) / 255).detach()
         errors = learner.update(batch, 1.0, np.random.default_rng(0))
         return errors, (values.amax(1) - values.diagonal()).numpy(), (network.head.weight.detach() - before)[1:]

@@ -1,6 +1,7 @@
 """The second stage of training: the guard plays through the recording, on its own histories and under attack."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ from visual_foresight.attacks.scene import GuardView, Scene, Track
 from visual_foresight.frames import per_game, pushed, to_gray_levels
 from visual_foresight.guard.core import Core
 from visual_foresight.guard.presets import standard_presets
-from visual_foresight.guard.restorations import SnapToForesight
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.compact import CompactPredictor
 from visual_foresight.recordings.windows import Batch, Windows
@@ -36,6 +36,8 @@ class Hardening:
     def __init__(self, network: CompactPredictor, spec: Spec, windows: Windows, policy: Policy | None) -> None:
         self._network, self._spec, self._windows = network, spec, windows
         self._policy = policy if policy and policy.gives_gradients(spec) else None
+        # Restoring never calls the policy.
+        self._core = Core(cast(Policy, policy), network, spec, standard_presets()["default"])
         self._depth = max(network.history, spec.stack)
         self._places = torch.full((len(GROUP_LEVELS), STREAMS), -1)
         shape = (*self._places.shape, self._depth * spec.colours, *spec.frame_shape[1:])
@@ -47,22 +49,24 @@ class Hardening:
         batch, history = self._advance(group, rng)
         frame, actions = batch.future[:, 0], batch.actions[:, -network.history :]
         clean = pushed(batch.past[:, -self._spec.stack * colours :], frame)
-        prediction = network(history[:, -network.history * colours :], actions)
+        prediction = network(schedule.noisy(history[:, -network.history * colours :], rng), actions)
 
         eps = GROUP_LEVELS[group] / 255
         delivered = torch.cat([with_noise(frame[: ATTACKED + NOISY], eps, rng), frame[ATTACKED + NOISY :]])
+        core, state = self._core, self._core.initial_state(STREAMS)
+        state = state._replace(
+            frames=history, actions=actions, age=state.age + self._depth, last_frame=batch.past[:, -colours:]
+        )
         if policy := self._policy:
             with torch.no_grad():
                 reference = policy.logits(policy(clean))
-            core = Core(policy, network, self._spec, standard_presets()["default"])
-            state = core.initial_state(STREAMS)
-            state = state._replace(frames=history, actions=actions, age=state.age + self._depth)
             view = GuardView(core, state, to_gray_levels(prediction.detach()))
             tracks = [Track(rng, is_fresh=False)] * STREAMS
             scene = Scene(policy, self._spec, eps, tracks, clean, clean, reference, False, view)
             delivered[:ATTACKED] = _attacked(scene, delivered[:ATTACKED], OBJECTIVES[rng.integers(len(OBJECTIVES))])
 
-        restored = SnapToForesight().restore(to_gray_levels(delivered), prediction, network)
+        stacks = torch.cat([clean[:, :-colours], delivered], dim=1)
+        restored = core.begin(state, stacks, prediction).moment.restored_frame
         later = pushed(history, restored)
         self._histories[group] = (later.detach() * 255).round().to(self._histories)
         loss, error = pixel_loss(prediction - frame, schedule.absolute_weight)

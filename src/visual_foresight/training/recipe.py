@@ -33,8 +33,8 @@ class Recipe:
     final_n_step: int = 6
     first_gamma: float = 0.98
     final_gamma: float = 0.98  # with 0.99 and 4 steps, values on Pong were overestimated and its score stalled
-    gap_weight: float = 0.0  # advantage learning (Bellemare et al. 2016)
-    action_sharing: float = 0.0  # of a step in one action's weights, for an action that differs in one way
+    gap_weight: float = 0.5  # advantage learning (Bellemare et al. 2016)
+    action_sharing: float = 0.5  # of a step in one action's weights, for an action that differs in one way
     weight_decay: float = 0.0
     shift: int = 0  # the largest, in pixels
     sticky: float = 0.25

@@ -48,13 +48,16 @@ class Schedule:
         hidden = [layer for name, layer in network.named_modules() if not name.endswith("decoder")]
         return MuonWithAdam(network.parameters(), [each.weight for each in hidden if isinstance(each, torch.nn.Conv2d)])
 
+    def noisy(self, frames: Tensor, rng: np.random.Generator) -> Tensor:
+        if not self.input_noise:
+            return frames
+        sizes = torch.from_numpy(self.input_noise * rng.random(len(frames)) ** 3).to(frames)  # mostly small
+        return with_noise(frames, sizes[:, None, None, None], rng)
+
     def loss(self, network: Network, batch: Batch, rng: np.random.Generator) -> tuple[Tensor, float]:
         """The loss, and the mean squared error within it."""
         batch = _with_still_patches(batch, self.patched_share, rng) if self.patched_share else batch
-        frames = batch.past
-        if self.input_noise:
-            sizes = torch.from_numpy(self.input_noise * rng.random(len(frames)) ** 3).to(frames)  # mostly small
-            frames = with_noise(frames, sizes[:, None, None, None], rng)
+        frames = self.noisy(batch.past, rng)
         predictions: list[Tensor] = []
         for ahead in range(batch.future.shape[1]):
             frames = pushed(frames, predictions[-1]) if predictions else frames
