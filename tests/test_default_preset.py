@@ -1,3 +1,6 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +77,47 @@ def test_a_faint_error_on_a_still_object_does_not_last(guard, pong_play):
     observations[:40, :, 40:44, 20:24] += 8
     stacks, _ = restored(guard, observations[:60], actions)
     assert np.abs(stacks[-1, -1, 40:44, 20:24] - 200).mean() < 3
+
+
+def score_digit(guard, observations):
+    """A still object: where the last score differs from the usual one."""
+    top = np.abs(observations[-1, -1] - guard.core.predictor.background[0].numpy() * 255) > 30
+    top[10:] = False
+    assert top.sum() > 4
+    return top
+
+
+def test_a_still_object_is_held_against_a_perturbation_that_swings_across_the_whole_bound(guard, pong_play):
+    observations, actions = np.array(pong_play[0], int), pong_play[1]
+    digit = score_digit(guard, observations)
+    observations[0::2, :, digit] += 8
+    observations[1::2, :, digit] -= 8
+    stacks, _ = restored(guard, observations.astype(np.uint8), actions)
+    assert np.abs(np.diff(stacks[-20:, -1, digit], axis=0)).mean() < 2
+
+
+def test_dense_noise_that_is_held_constant_does_not_drift_into_a_still_object(guard, pong_play):
+    observations, actions = np.array(pong_play[0]), pong_play[1]
+    digit, clean = score_digit(guard, observations), observations[-1, -1].copy()
+    observations[-15:] += 8
+    stacks, _ = restored(guard, observations, actions)
+    assert np.abs(stacks[-1, -1] - clean)[digit].mean() < 3
+
+
+def test_training_gets_the_true_gradient_of_a_restored_frame(guard, pong_play):
+    """With the attacker's stand-ins, nothing holds back a correction that is past the bound, and training diverges."""
+    core, push = guard.core, torch.ones((), requires_grad=True)
+    stacks, state = torch.from_numpy(pong_play[0][80][None]) / 255, core.initial_state(1)
+    state = state._replace(age=state.age + 1)
+    prediction = (stacks[:, -1:] + 9 / 255).requires_grad_()
+
+    def restored_sum(correct):
+        predictor = SimpleNamespace(history=4, background=core.predictor.background, correct=correct)
+        return replace(core, predictor=predictor).begin(state, stacks, prediction).moment.restored_frame.sum()
+
+    assert torch.autograd.grad(restored_sum(lambda frame, _: frame + push), push) == (0,)
+    (slopes,) = torch.autograd.grad(restored_sum(lambda frame, _: frame), prediction)
+    assert slopes.unique().tolist() == [0, 1]
 
 
 def test_a_lost_frame_is_replaced_by_the_prediction(guard, pong_play):

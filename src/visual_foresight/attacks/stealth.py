@@ -14,6 +14,7 @@ from visual_foresight.attacks.scene import Scene
 from visual_foresight.guard.core import Step
 
 HALVINGS = 6
+CALMING_SIZES = (0.5, 0.25, 0.25, 0.125, 0.125, 0.125)  # shares of epsilon
 PENALTY_FROM, PENALTY_WEIGHT = 0.7, 10.0  # a share of the threshold; a multiple of the spread of the logits
 
 
@@ -51,6 +52,10 @@ class Stealth(Aimed):
         ranks = _ranks(_slope(scene, self.objective) * (full - scene.clean))
         _bisect(scene, partial(torch.lerp, scene.clean, full), passes)
         _bisect(scene, partial(_most_useful, ranks, full, scene.clean), passes)
+        # Its earlier frames can mislead the prediction so far that even the clean frame would raise an alarm.
+        calming = ascent(scene, lambda each: -judge(each)[0].score, scene.clean, CALMING_SIZES, rounded=True)
+        while best.gain.isinf().any() and next(calming, None):
+            pass
         return best.candidate
 
 

@@ -109,6 +109,7 @@ def audit(
     full: Annotated[
         bool, Option("--full", help="Stronger attacks, and the worst on whole games. Takes hours.")
     ] = False,
+    skip_paper: Annotated[bool, Option("--skip-paper", help="Run no attack on the preset paper.")] = False,
     eps: Annotated[list[str] | None, Option(help="Repeatable.  [default: 8/255; with --full, 1/255 too]")] = None,
     episodes: Annotated[int | None, Option(help="Games in the screening.")] = None,
     max_steps: Annotated[int | None, Option(help="Steps of each of those games.")] = None,
@@ -129,7 +130,9 @@ def audit(
     from visual_foresight.studies.audit import run_audit
 
     sizes = {"episodes": episodes, "max_steps": max_steps, "attack_steps": attack_steps}
-    summary = run_audit(options.subject(locals()), out, full=full, epsilons=eps, seed=seed, jobs=jobs, **sizes)
+    summary = run_audit(
+        options.subject(locals()), out, full=full, skip_paper=skip_paper, epsilons=eps, seed=seed, jobs=jobs, **sizes
+    )
     text.show(summary, json, text.audit)
     if summary["failures"]:
         raise Exit(1)

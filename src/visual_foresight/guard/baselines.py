@@ -1,5 +1,6 @@
 """Cheap methods with no learning, to show beside a guard. They run in the same core, so attacks can go through them."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,6 +13,8 @@ from visual_foresight.guard.presets import Preset
 from visual_foresight.guard.recoveries import ActOnRestored
 from visual_foresight.guard.restorations import snapped
 from visual_foresight.predictors.base import Predictor
+
+RECOVERING = ("dead_band", "gray_levels")
 
 
 @dataclass(eq=False)
@@ -78,6 +81,12 @@ def defence(guard: Guard, name: str, level: float | None = None) -> Guard | None
         return usual_gray_levels(guard, int(level or 1))
     controls = {"blind": blind, "background": background_residual, "copy_last_frame": copy_last_frame}
     return controls[name](guard)
+
+
+def levels_to_try(name: str, eps: float) -> list[int]:
+    """For tuning one of `RECOVERING`. It is told what the guards are not: epsilon."""
+    bound = math.ceil(round(eps * 255, 3))
+    return [bound, 2 * bound, 4 * bound] if name == "dead_band" else [4, 8, 16, 64]
 
 
 def _restoring(restoration: Restoration) -> Preset:

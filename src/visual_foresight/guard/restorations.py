@@ -1,7 +1,6 @@
 """Ways to take a perturbation out of a frame."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 from visual_foresight.errors import require_between
 from visual_foresight.frames import straight_through, to_gray_levels
 from visual_foresight.guard.parts import Moment
-from visual_foresight.predictors.base import Correcting, Predictor
+from visual_foresight.predictors.base import Correcting
 
 SOFTNESS = 0.25  # of the smooth stand-in for "within the bound", as a share of the bound
 LEAK = 0.05  # of the gradient passes a snapped pixel, or an attack from the clean frame would see none
@@ -20,7 +19,7 @@ def snapped(frame: Tensor, guess: Tensor, levels: Tensor | float, otherwise: Ten
     gap = frame - guess
     within = gap.detach().abs() < (levels + 0.5) / 255
     result = torch.where(within, guess, otherwise)
-    if not gap.requires_grad:
+    if not frame.requires_grad:  # the stand-in is for attackers, and would mislead training
         return result
     with torch.no_grad():
         width = SOFTNESS * (levels + 0.5) / 255
@@ -31,10 +30,11 @@ def snapped(frame: Tensor, guess: Tensor, levels: Tensor | float, otherwise: Ten
 
 @dataclass(frozen=True)
 class SnapToForesight:
-    """Each pixel becomes the background, or else the prediction, if that lies within a bound of what arrived.
+    """Each pixel becomes the first of three guesses that lies near what arrived.
 
-    An attacker has no say over those pixels. The predictor's corrector, if it has one, then mends the rest.
-    The result never strays further than the bound from the delivered frame, so the guard follows a surprise at once.
+    They are the background, the pixel's last value if it is predicted to stay, and the prediction. An attacker has no
+    say over those pixels. The predictor's corrector, if it has one, then mends the rest.
+    The result never strays further than a bound from the delivered frame, so the guard follows a surprise at once.
     The bound grows with the noise that the frame shows.
     """
 
@@ -42,7 +42,7 @@ class SnapToForesight:
     most_levels: float = 34
     noisy_share: float = 0.05  # the bound covers all but this share of the pixels...
     spare_levels: float = 2  # ...with this much to spare
-    drift_levels: float = 2  # each step, towards a pixel of a still object that arrives unchanged
+    drift_levels: float = 2  # each step, of a kept value towards a pixel that arrives unchanged
     haze_levels: float = 1.5  # a smaller correction is the network's own error more often than not
 
     def __post_init__(self) -> None:
@@ -53,28 +53,30 @@ class SnapToForesight:
             require_between(name, getattr(self, name), 0, 255)
 
     def __call__(self, moment: Moment) -> Tensor:
-        return self.restore(moment.rounded_frame, moment.prediction + self._drift(moment), moment.predictor)
-
-    def _drift(self, moment: Moment) -> Tensor:
-        """The predictor copies what stands still, so a faint error there would otherwise be kept for good."""
-        frame, bound, reach = moment.rounded_frame, (self.least_levels + 0.5) / 255, self.drift_levels / 255
-        past: tuple[Tensor, ...] = moment.remembered.detach().split(int(frame.shape[1]), dim=1)
-        is_still = (frame == moment.last_frame) & (reduce(torch.maximum, past) - reduce(torch.minimum, past) < bound)
-        return (frame - moment.prediction).clamp(-reach, reach) * (
-            is_still & ((frame - moment.background).abs() > bound)
-        )
-
-    def restore(self, frame: Tensor, prediction: Tensor, predictor: Predictor) -> Tensor:
-        prediction, background = to_gray_levels(prediction), to_gray_levels(predictor.background)
+        frame, prediction = moment.rounded_frame, to_gray_levels(moment.prediction)
+        background = to_gray_levels(moment.background)
         noise = self._noise_levels(frame.detach(), prediction.detach(), background)
         levels = (noise + self.spare_levels).clamp(self.least_levels, self.most_levels)
-        guess = snapped(frame, background, levels, snapped(frame, prediction, levels, frame))
-        if not isinstance(predictor, Correcting):
-            return guess
-        corrected = predictor.correct(guess, prediction)
-        held = torch.where((corrected - guess).abs() * 255 < self.haze_levels, guess, corrected)
-        held = held.detach().clamp(frame.detach() - levels / 255, frame.detach() + levels / 255)
-        return to_gray_levels(straight_through(held, corrected))
+        lowest, highest = frame - levels / 255, frame + levels / 255
+
+        kept = self._last_values(moment, noise)
+        stays = (prediction - kept).detach().abs() < (self.least_levels + 0.5) / 255
+        guess = snapped(frame, prediction, levels, frame)
+        # A kept value may itself be off by the bound. With less reach, an attacker could throw it out at every step.
+        guess = snapped(frame, kept, stays * (2 * levels - self.spare_levels), guess)
+        guess = snapped(frame, background, levels, guess.clamp(lowest, highest))
+        if isinstance(moment.predictor, Correcting):
+            corrected = moment.predictor.correct(guess, prediction)
+            is_haze = (corrected - guess).detach().abs() < self.haze_levels / 255
+            guess = straight_through(torch.where(is_haze, guess, corrected), corrected).clamp(lowest, highest)
+        return to_gray_levels(guess)
+
+    def _last_values(self, moment: Moment, noise: Tensor) -> Tensor:
+        """A faint error would be kept for good, so they drift by what the noise cannot explain."""
+        frame, reach = moment.rounded_frame, self.drift_levels / 255
+        last = moment.remembered[:, -int(frame.shape[1]) :]
+        unexplained = last.clamp(frame - noise / 255, frame + noise / 255) - last
+        return last + unexplained.clamp(-reach, reach) * (frame == moment.last_frame)
 
     def _noise_levels(self, frame: Tensor, prediction: Tensor, background: Tensor) -> Tensor:
         misfit = torch.minimum((frame - prediction).abs(), (frame - background).abs()).flatten(1)

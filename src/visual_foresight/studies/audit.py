@@ -17,6 +17,7 @@ from visual_foresight.files import (
     stamped,
     write_atomically,
 )
+from visual_foresight.guard.baselines import RECOVERING, levels_to_try
 from visual_foresight.progress import say
 from visual_foresight.report.audit import audit_page
 from visual_foresight.studies import audit_figures as figures
@@ -40,6 +41,7 @@ def run_audit(
     out: StrPath,
     *,
     full: bool = False,
+    skip_paper: bool = False,
     epsilons: list[str] | None = None,
     episodes: int | None = None,
     max_steps: int | None = None,
@@ -48,7 +50,7 @@ def run_audit(
     jobs: int | None = None,
 ) -> Header:
     """`episodes`, `max_steps` and `attack_steps` resize the screening. `seed` is that of the first whole game."""
-    scale = plan.FULL if full else plan.SCREENING
+    scale = replace(plan.FULL if full else plan.SCREENING, skip_paper=skip_paper)
     sizes: dict[str, Any] = {"games": episodes, "max_steps": max_steps, "steps": attack_steps}
     for name, size in zip(("episodes", "max_steps", "attack_steps"), sizes.values(), strict=True):
         require_positive(name, size)
@@ -149,16 +151,16 @@ class Audit:
         return figures.stage(results, {row: runner.result(cell) for row, cell in cells.items()})
 
     def _tune_baselines(self, runner: Runner) -> None:
-        """Each is told what the guards are not, epsilon, and tuned against a quick attack through itself."""
+        """Each against a quick attack through itself."""
         quick = {"attack": "pgd", "steps": 2, "aware": True} if self._has_gradients else {"attack": "noise"}
         games = self._short | {"seed": TUNING_SEED + self.scale.games}
         cells = {
             (eps, name): {
                 level: self._cell(name, quick | {"eps": eps}, games, level)
-                for level in (each * 255 * parse_epsilon(eps) if name == "dead_band" else each for each in choices)
+                for level in levels_to_try(name, parse_epsilon(eps))
             }
             for eps in self.scale.epsilons
-            for name, choices in plan.BASELINES.items()
+            for name in RECOVERING
         }
         runner.run("Tuning the baselines", [cell for choices in cells.values() for cell in choices.values()])
         for key, choices in cells.items():

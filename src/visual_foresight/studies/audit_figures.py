@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from visual_foresight.evaluation import metrics
 from visual_foresight.files import Header
-from visual_foresight.studies.audit_plan import BASELINES, DEFENCES, GUARDS
+from visual_foresight.guard.baselines import RECOVERING
+from visual_foresight.studies.audit_plan import DEFENCES, GUARDS
 
 Row = tuple[str | None, str, str]  # epsilon, attack, defence
 
@@ -80,7 +81,7 @@ def finalists(screening: Header) -> list[Row]:
     """The attacks that go on to fresh whole games: the worst of many noisy means is biased low."""
     groups, chosen = list(_groups(screening)), []
     for eps, defence, rows in groups:
-        cheap = {name: max(map(harm, each)) for other, name, each in groups if other == eps and name in BASELINES}
+        cheap = {name: max(map(harm, each)) for other, name, each in groups if other == eps and name in RECOVERING}
         if defence in cheap and defence != min(cheap, key=cheap.__getitem__):
             continue
         worst = [max(rows, key=harm), max(rows, key=lambda row: row["action_loss"]["mean"]), _worst_unnoticed(rows)]

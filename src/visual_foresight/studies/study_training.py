@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from visual_foresight.attacks.attacker import Attacker
@@ -13,7 +13,7 @@ from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.evaluation.record import record
 from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.files import Header, write_atomically
-from visual_foresight.guard.baselines import defence
+from visual_foresight.guard.baselines import RECOVERING, defence, levels_to_try
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.thresholds import DEFAULT_RATE
 from visual_foresight.policies.loading import load_policy
@@ -26,7 +26,6 @@ from visual_foresight.training.recipe import Recipe
 
 SNAPSHOTS = [f"snapshot-{index}.safetensors" for index in range(len(SNAPSHOT_SHARES))]
 TEMPERATURE_FACTORS = (0.25, 1.0, 4.0, 16.0)  # of the usual spread of Q-values
-BASELINE_LEVELS = {"dead_band": (1, 2, 4), "gray_levels": (4, 8, 16)}
 TUNING_GAMES = 3
 
 
@@ -84,9 +83,7 @@ def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
         tuned["recovery_thresholds"] = {
             name: threshold(name, settings["recovery_rate"]) for name in ("paper", "squeezing")
         }
-        tuned["levels"] = _best_levels(
-            guard, lambda each: evaluate(policy, sticky, guard=each, attacker=attacker, **games)
-        )
+        tuned["levels"] = {name: best_level(guard, name, sticky, attacker, games)[1] for name in RECOVERING}
     write_atomically(work / TUNED, json.dumps(tuned))
     return {"files": [GUARD, TUNED], **tuned}
 
@@ -107,8 +104,11 @@ def _best_temperatures(contenders: Contenders, pool: EnvPool, attacker: Attacker
     }
 
 
-def _best_levels(guard: Guard, play: Callable[[Guard | None], Header]) -> Header:
-    return {
-        name: min((play(defence(guard, name, level))["action_loss"]["mean"], level) for level in levels)[1]
-        for name, levels in BASELINE_LEVELS.items()
-    }
+def best_level(guard: Guard, name: str, pool: EnvPool, attacker: Attacker, games: Header) -> tuple[float, int]:
+    """The lowest action loss of a cheap baseline, and its setting."""
+
+    def loss(level: int) -> float:
+        result = evaluate(guard.policy, pool, guard=defence(guard, name, level), attacker=attacker, **games)
+        return float(result["action_loss"]["mean"])
+
+    return min((loss(level), level) for level in levels_to_try(name, attacker.eps))
