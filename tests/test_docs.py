@@ -50,4 +50,4 @@ def test_links_lead_somewhere():
 
 
 def test_the_published_tables_are_those_of_the_stored_results_and_the_shipped_weights():
-    assert subprocess.run([sys.executable, ROOT / "benchmarks/pong_tables.py", "--check"]).returncode == 0
+    assert subprocess.run([sys.executable, ROOT / "benchmarks/tables.py", "--check"]).returncode == 0

@@ -31,6 +31,14 @@ def test_the_pong_predictor_beats_the_last_frame_on_fresh_play_and_uses_its_acti
     assert errors["mse"] < errors["wrong_actions_mse"] / 2
 
 
+@pytest.mark.parametrize("game", ["Pong", "Seaquest", "Freeway", "ChopperCommand", "MsPacman"])
+def test_the_demo_of_each_game_shows_the_guard_undoing_the_attack(game, tmp_path):
+    plays = foresight("demo", game, "--out", tmp_path, "--max-steps", 120)["plays"]
+    assert plays["guarded"]["action_loss"]["mean"] < plays["attacked"]["action_loss"]["mean"] / 4
+    assert plays["guarded"]["guard"]["alarm_rate"] > 0.95
+    assert game in (tmp_path / "demo.html").read_text()
+
+
 @pytest.mark.slow
 def test_the_pong_agent_wins_and_an_attack_of_one_gray_level_beats_it(pong, pong_policy):
     assert vf.evaluate(pong_policy, pong, episodes=10)["mean_return"] >= 18

@@ -6,15 +6,22 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
-from pong_cells import BASELINES, DEFENCES, DETECTORS, PAPER_GUARDS, RESULTS, stored
+from zoo_cells import DETECTORS, GAMES, PAPER_GUARDS, RESULTS, stored
 
 from visual_foresight import zoo
 from visual_foresight.evaluation import metrics
 from visual_foresight.files import Header, load_json
+from visual_foresight.studies.audit_figures import WEAK_ATTACK
+from visual_foresight.studies.audit_plan import DEFENCES
 from visual_foresight.studies.info import describe
 
 ROOT = Path(__file__).parent.parent
-ATTACK_TITLES = {"none": "No attack", "fgsm-1": "FGSM at 1/255"}
+COLUMNS = {
+    "clean_default": "No attack, `default`",
+    "fgsm-1_none": "Attacked, no guard",
+    "fgsm-1_baseline": "Attacked, best cheap baseline",
+    "fgsm-1_default": "Attacked, `default`",
+}
 SPEED_ROWS = [
     (
         "step",
@@ -92,29 +99,40 @@ def percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 
 
+def game_title(game: str) -> str:
+    return str(describe(zoo.PREFIX + game)["game"])
+
+
+def kept(game: str, cell: str) -> str:
+    results = [stored(f"{game}/{name}") for name in (cell, "clean_none", "random")]
+    low, high = metrics.retention_interval(*(each["returns"] for each in results)) or (0, 0)
+    share = metrics.retention(*(each["mean_return"] for each in results)) or 0
+    weak = ", attack too weak" if cell.endswith("_none") and share > WEAK_ATTACK else ""
+    return f"{share:.0%} ({100 * low:.0f} to {100 * high:.0f}){weak}"
+
+
 def headline() -> str:
-    def cell(attack: str, defence: str) -> str:
-        return "" if attack == "none" and defence in BASELINES else score(stored(f"headline_{attack}_{defence}"))
-
-    rows = [[title(defence), *(cell(attack, defence) for attack in ATTACK_TITLES)] for defence in DEFENCES]
-    return table(["", *ATTACK_TITLES.values()], rows)
+    rows = [[game_title(game), *(kept(game, cell) for cell in COLUMNS)] for game in GAMES]
+    return table(["Retention", *COLUMNS.values()], rows)
 
 
-def retention() -> str:
-    floor, clean = stored("random"), stored("headline_none_none")
+def returns() -> str:
+    def cell(name: str) -> str:
+        result = stored(name)
+        chosen = result.get("baseline")
+        return score(result) + (f", {title(chosen).lower()} {result['tuning'][chosen][1]}" if chosen else "")
 
-    def kept(name: str) -> str:
-        results = stored(name), clean, floor
-        low, high = metrics.retention_interval(*(each["returns"] for each in results)) or (0, 0)
-        return f"{metrics.retention(*(each['mean_return'] for each in results)):.0%} ({low:.0%} to {high:.0%})"
-
-    rows = [[title(each), *(kept(f"headline_{attack}_{each}") for attack in ATTACK_TITLES)] for each in DEFENCES[:3]]
-    controls = f"\nRandom play scores {score(stored('random'))}, and the blind control {score(stored('blind'))}.\n"
-    return table(["Retention", *ATTACK_TITLES.values()], rows) + controls
+    columns = {"random": "Random play", "clean_none": "No attack, no guard", **COLUMNS}
+    rows = [[game_title(game), *(cell(f"{game}/{name}") for name in columns)] for game in GAMES]
+    clean, attacked, blind = (score(stored(f"pong/{name}")) for name in ("clean_paper", "fgsm-1_paper", "blind"))
+    others = (
+        f"\nIn Pong, `paper` scores {clean} with no attack and {attacked} under it. The blind control scores {blind}.\n"
+    )
+    return table(["Score", *columns.values()], rows) + others
 
 
 def audit() -> Header:
-    found, card = load_json(RESULTS / "audit.json", "audit"), describe("zoo:pong")
+    found, card = load_json(RESULTS / "pong/audit.json", "audit"), describe("zoo:pong")
     if found["weights"] != {"policy": card["agent"]["sha256"], "guard": card["guard"]["sha256"]}:
         raise SystemExit("The audit was made with other weights. Run it again.")
     return found
@@ -126,12 +144,13 @@ def screening() -> str:
         if row["eps"]:
             cell = f"{row['retention']:.0%} / {row['action_loss']['mean']:.2f}" + " •" * bool(row["incidents"])
             grid.setdefault(row["attack"], {})[row["defence"]] = cell
-    rows = [[attack, *(cells.get(each, "") for each in DEFENCES)] for attack, cells in grid.items()]
+    defences = [each for each in DEFENCES if any(each in cells for cells in grid.values())]
+    rows = [[attack, *(cells.get(each, "") for each in defences)] for attack, cells in grid.items()]
     clean = audit()["screening"]["clean"]
     scores = "; ".join(
         f"{title(name).lower()} {clean[name]['mean_return']:.2f}" for name in ("none", "default", "paper", "random")
     )
-    return table(["Attack", *map(title, DEFENCES)], rows) + f"\nScores with no attack: {scores}.\n"
+    return table(["Attack", *map(title, defences)], rows) + f"\nScores with no attack: {scores}.\n"
 
 
 def checks() -> str:
@@ -170,26 +189,26 @@ def screened_detection() -> str:
 
 
 def speed() -> str:
-    stored = {path.stem: load_json(path, "result") for path in (RESULTS.parent / "speed").glob("*.json")}
+    stored = {path.stem: load_json(path, "result") for path in (RESULTS / "speed").glob("*.json")}
     rows = [[cell.format(**stored[name]) for cell in cells] for name, *cells in SPEED_ROWS if name in stored]
     return table(["Work", "Ours", "Against", "Ratio"], rows)
 
 
 def false_alarms() -> str:
     rows = []
-    for preset in ("default", "paper"):
-        result = stored(f"headline_none_{preset}")
+    for game, preset in [*product(GAMES, ["default"]), ("pong", "paper")]:
+        result = stored(f"{game}/clean_{preset}")
         seen, steps = result["guard"], sum(result["steps"])
         low, high = map(percent, seen["alarm_rate_interval"])
         rate = f"{percent(seen['alarm_rate'])} ({low} to {high})"
-        rows.append([title(preset), f"{steps:,}", rate, str(seen["incidents"])])
-    return table(["Preset", "Clean steps", "False alarms (0.1% asked)", "False incidents"], rows)
+        rows.append([game_title(game), title(preset), f"{steps:,}", rate, str(seen["incidents"])])
+    return table(["Game", "Preset", "Clean steps", "False alarms (0.1% asked)", "False incidents"], rows)
 
 
 def detection() -> str:
     rows = []
     for surface, detector in product(("stack", "sensor"), DETECTORS):
-        result = stored(f"detection_{surface}")
+        result = stored(f"pong/detection_{surface}")
         found = result[detector]
         counts = f"{found['positives']:,} / {found['negatives']:,} [{result['distinct_games']}]"
         recall = percent(found["recall"]) if detector in ("paper", "default") else ""
@@ -201,18 +220,15 @@ def detection() -> str:
 def recovery() -> str:
     rows = []
     for guard in PAPER_GUARDS:
-        results = [stored(f"recovery_{surface}_{guard}") for surface in ("clean", "stack")]
+        results = [stored(f"pong/recovery_{surface}_{guard}") for surface in ("clean", "stack")]
         rows.append([title(guard), *(f"{score(result)} [{result['distinct_games']}]" for result in results)])
-    sensor = f"\nOn `sensor`, the undefended agent scores {score(stored('recovery_sensor_none'))}.\n"
+    sensor = f"\nOn `sensor`, the undefended agent scores {score(stored('pong/recovery_sensor_none'))}.\n"
     return table(["", "No attack", "Attacked, `stack`"], rows) + sensor
 
 
 def prediction() -> str:
-    errors = {
-        "Held out of its recording (sticky, 15% random actions)": describe("zoo:pong")["guard"]["held_out"],
-        "A new recording, sticky": stored("prediction_sticky-0.25"),
-        "A new recording, not sticky": stored("prediction_sticky-0.0"),
-    }
+    errors = {game_title(game): describe(zoo.PREFIX + game)["guard"]["held_out"] for game in GAMES}
+    errors["Pong, a new recording without sticky actions"] = stored("pong/prediction")
     keys = ("mse", "wrong_actions_mse", "copy_last_frame_mse")
     rows = [[name, *(f"{each[key]:.2e}" for key in keys)] for name, each in errors.items()]
     return table(["Frames", "MSE", "With the wrong actions", "Copying the last frame"], rows)
@@ -223,15 +239,15 @@ def agents() -> str:
     for name in zoo.shipped("agent"):
         card = describe(name)
         scores = [f"{score(each)} [{each['distinct_games']}]" for each in card["agent"]["scores"].values()]
-        rows.append([f"`{name}`", f"{card['agent']['steps']:,}", *scores, "yes" if "guard" in card else "no"])
-    return table(["Agent", "Steps", "No sticky actions", "Sticky actions", "Guard shipped"], rows)
+        rows.append([f"`{name}`", f"{card['agent']['steps']:,}", *scores])
+    return table(["Agent", "Steps", "No sticky actions", "Sticky actions"], rows)
 
 
 TABLES = {
     each.__name__: each
     for each in (
         headline,
-        retention,
+        returns,
         screening,
         checks,
         faults,
@@ -252,7 +268,7 @@ def main(check: bool) -> None:
         filled = re.sub(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", _fill, text, flags=re.DOTALL)
         if filled != text:
             if check:
-                raise SystemExit(f"{page.name} is out of date. Run python benchmarks/pong_tables.py.")
+                raise SystemExit(f"{page.name} is out of date. Run python benchmarks/tables.py.")
             page.write_text(filled)
 
 
