@@ -1,4 +1,4 @@
-"""The measurements behind docs/results.md. Each is stored when it ends, and is not run again.
+"""The measurements of the shipped guards. Each is stored when it ends, and is not run again.
 
     python benchmarks/zoo_cells.py [PART OF A NAME ...]
 
@@ -9,61 +9,55 @@ Delete a game's folder in results after changing its weights.
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import filelock
-import torch
+from sharing import TEST_SEED, TUNING_GAMES, measure_missing
+from shipped import GAMES, guard_of, pool, weights
 
 import visual_foresight as vf
 from visual_foresight import zoo
 from visual_foresight.envs.atari import PROTOCOL_STICKY
-from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.record import record
-from visual_foresight.evaluation.seeds import TUNING_SEED
-from visual_foresight.files import Header, load_json, save_json
+from visual_foresight.files import Header
 from visual_foresight.guard.baselines import RECOVERING, defence
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import split
 from visual_foresight.studies.audit import run_audit
-from visual_foresight.studies.info import describe
 from visual_foresight.studies.study_training import best_level
 from visual_foresight.studies.subject import Subject
 from visual_foresight.training.held_out import held_out_errors
 
-RESULTS = Path(__file__).parent.parent / "results"
-GAMES = [name.removeprefix(zoo.PREFIX) for name in zoo.shipped("guard")]
-TEST_SEED = 200  # move it on when a guard changes: test games must be new to it
-TUNING: Header = {"seed": TUNING_SEED, "episodes": 3, "max_steps": 300}
+Cells = dict[str, Callable[[], Header]]
 
-ATTACKS: dict[str, dict[str, Any]] = {"fgsm-1": {"attack": "fgsm", "eps": "1/255", "objective": "worst"}}
+AWARE_PGD: Header = {"attack": "pgd", "steps": 20, "aware": True}
+WHOLE_GAME_ATTACKS: dict[str, Header] = {
+    "fgsm-1": {"attack": "fgsm", "eps": "1/255", "objective": "worst"},
+    "pgd-8": AWARE_PGD | {"eps": "8/255"},
+}
+UNAWARE_ATTACKS: dict[str, Header] = {
+    "fgsm-1": {"attack": "fgsm", "eps": "1/255"},
+    "sparse-8": {"attack": "sparse", "eps": "8/255", "objective": "margin", "steps": 5},
+}
+BURSTS: dict[str, Header] = {"fgsm-1": WHOLE_GAME_ATTACKS["fgsm-1"], "frozen": {"attack": "frozen"}}
+SHORT_GAMES: Header = {"episodes": 5, "max_steps": 1000}
+MANY_GAMES: Header = {"episodes": 35}  # 300,000 steps over the five titles
 DETECTORS = ("paper", "default", "copy_last_frame", "background")
 PAPER_GUARDS = ("none", "paper")
 
 
-@cache
-def pool(game: str, sticky: float = PROTOCOL_STICKY) -> EnvPool:
-    return EnvPool(game, sticky)
-
-
-@cache
-def shipped_guard(game: str) -> vf.Guard:
-    return vf.Guard.load(zoo.PREFIX + game)
-
-
 def play(game: str, name: str, attack: Header, sticky: float = PROTOCOL_STICKY, **setting: Any) -> Header:
-    guard = None if name == "none" else defence(shipped_guard(game), name, setting.pop("level", None))
-    attacker = vf.Attacker(**attack) if attack else None
+    guard = defence(guard_of(game), name, setting.pop("level", None))
+    attacker = vf.Attacker(**attack if guard else attack | {"aware": False}) if attack else None
     return vf.evaluate(zoo.PREFIX + game, pool(game, sticky), guard=guard, attacker=attacker, seed=TEST_SEED, **setting)
 
 
 def best_baseline(game: str, attack: Header) -> Header:
-    tuning = {
-        name: best_level(shipped_guard(game), name, pool(game), vf.Attacker(**attack), TUNING) for name in RECOVERING
-    }
+    quick = vf.Attacker(**attack | {"steps": 2} if "steps" in attack else attack)
+    tuning = {name: best_level(guard_of(game), name, pool(game), quick, TUNING_GAMES) for name in RECOVERING}
     name = min(tuning, key=tuning.__getitem__)
     return play(game, name, attack, level=tuning[name][1]) | {"baseline": name, "tuning": tuning}
 
@@ -77,74 +71,62 @@ def screening(game: str, eps: str) -> Header:
     return {key: found[key] for key in ("scale", "screening", "baseline_levels", "detection", "checks")}
 
 
+def detection(game: str, attack: Header, sticky: float = PROTOCOL_STICKY, **games: Any) -> Header:
+    guards = {name: guard for name in DETECTORS if (guard := defence(guard_of(game), name))}
+    attacker, policy = vf.Attacker(**attack, ratio=0.5), guards["paper"].policy
+    logs, distinct = detector_logs(policy, pool(game, sticky), guards, attacker, seed=TEST_SEED, **games)
+    return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
+
+
 def recovery(guard: str, surface: str | None) -> Header:
     attack = {"attack": "fgsm", "eps": 0.003, "surface": surface} if surface else {}
     return play("pong", guard, attack, 0.0, max_steps=10_000)  # without sticky actions, a rally can be endless
-
-
-def detection(surface: str) -> Header:
-    guards = {name: guard for name in DETECTORS if (guard := defence(shipped_guard("pong"), name))}
-    attacker, policy = vf.Attacker("fgsm", 0.003, surface=surface, ratio=0.5), guards["paper"].policy
-    logs, distinct = detector_logs(policy, pool("pong", 0.0), guards, attacker, episodes=5, seed=TEST_SEED)
-    return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
 
 
 def prediction() -> Header:
     """On a new recording without sticky actions, with the seed 2; the predictor trained on the seed 0."""
     with tempfile.TemporaryDirectory() as folder:
         windows, _ = split(record("zoo:pong", pool("pong", 0.0), folder, Budget(12_000), seed=2))
-        return held_out_errors(shipped_guard("pong").core.predictor, windows, most=5000)
+        return held_out_errors(guard_of("pong").core.predictor, windows, most=5000)
 
 
-def cells() -> dict[str, Callable[[], Header]]:
-    table: dict[str, Callable[[], Header]] = {}
-    for game in GAMES:
-        table[f"{game}/screening-8"] = partial(screening, game, "8/255")
-        table[f"{game}/random"] = partial(play, game, "none", {}, explore=1.0)
-        for label, attack in {"clean": {}, **ATTACKS}.items():
-            for name in ("none", "default", "paper") if game == "pong" else ("none", "default"):
-                table[f"{game}/{label}_{name}"] = partial(play, game, name, attack)
-            if attack:
-                table[f"{game}/{label}_baseline"] = partial(best_baseline, game, attack)
-    table |= {"pong/blind": partial(play, "pong", "blind", {}), "pong/prediction": prediction}
+def cells_of(game: str) -> Cells:
+    cells: Cells = {"screening-8": partial(screening, game, "8/255")}
+    for label, games in (("", {}), ("many-", MANY_GAMES)):
+        cells[f"{label}random"] = partial(play, game, "none", {}, explore=1.0, **games)
+        cells |= {f"{label}clean_{name}": partial(play, game, name, {}, **games) for name in ("none", "default")}
+    for label, attack in WHOLE_GAME_ATTACKS.items():
+        cells |= {f"{label}_{name}": partial(play, game, name, attack) for name in ("none", "default")}
+        cells[f"{label}_baseline"] = partial(best_baseline, game, attack)
+    for label, attack in UNAWARE_ATTACKS.items():
+        cells[f"detection_{label}"] = partial(detection, game, attack, **SHORT_GAMES)
+    for label, attack in BURSTS.items():
+        cells[f"bursts_{label}"] = partial(play, game, "default", attack | {"burst": 50}, **SHORT_GAMES)
+    return cells
+
+
+def cells_of_pong_alone() -> Cells:
+    cells: Cells = {
+        "clean_paper": partial(play, "pong", "paper", {}),
+        "fgsm-1_paper": partial(play, "pong", "paper", WHOLE_GAME_ATTACKS["fgsm-1"]),
+        "blind": partial(play, "pong", "blind", {}),
+        "prediction": prediction,
+        "recovery_sensor_none": partial(recovery, "none", "sensor"),
+    }
     for surface in ("stack", "sensor"):
-        table[f"pong/detection_{surface}"] = partial(detection, surface)
-    table["pong/recovery_sensor_none"] = partial(recovery, "none", "sensor")
+        attack = {"attack": "fgsm", "eps": 0.003, "surface": surface}
+        cells[f"detection_{surface}"] = partial(detection, "pong", attack, 0.0, episodes=5)
     for guard in PAPER_GUARDS:
-        for each in (None, "stack"):
-            table[f"pong/recovery_{each or 'clean'}_{guard}"] = partial(recovery, guard, each)
-    return table
+        cells |= {f"recovery_{each or 'clean'}_{guard}": partial(recovery, guard, each) for each in (None, "stack")}
+    return cells
 
 
-def weights(name: str, result: Header) -> dict[str, str]:
-    """Checksums of the shipped files that a result rests on."""
-    card, unguarded = describe(zoo.PREFIX + name.split("/")[0]), "returns" in result and not result["guard"]
-    return {kind: card[kind]["sha256"] for kind in (["agent"] if unguarded else ["agent", "guard"])}
-
-
-def stored(name: str) -> Header:
-    result = load_json(RESULTS / f"{name}.json", "result")
-    if result["weights"] != weights(name, result):
-        raise SystemExit(f"results/{name}.json was measured with other weights. Delete it and measure again.")
-    return result
-
-
-def main(wanted: list[str]) -> None:
-    torch.set_num_threads(1)
-    for name, measure in cells().items():
-        path = RESULTS / f"{name}.json"
-        if wanted and not any(part in name for part in wanted):
-            continue
-        lock = Path(tempfile.gettempdir(), f"foresight-{name.replace('/', '-')}.lock")
-        try:
-            with filelock.FileLock(lock, timeout=0):
-                if not path.exists():
-                    result = measure()
-                    save_json(path, "result", result | {"weights": weights(name, result)})
-                    print(name, result.get("mean_return", ""), flush=True)
-        except filelock.Timeout:
-            continue  # another process has it
+def with_weights(name: str, measure: Callable[[], Header]) -> Header:
+    result = measure()
+    return result | {"weights": weights(name, result)}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    named = {f"{game}/{name}": cell for game in GAMES for name, cell in cells_of(game).items()}
+    named |= {f"pong/{name}": cell for name, cell in cells_of_pong_alone().items()}
+    measure_missing({name: partial(with_weights, name, cell) for name, cell in named.items()}, sys.argv[1:])

@@ -18,6 +18,7 @@ import visual_foresight as vf
 from visual_foresight.cli import app
 
 ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT.parent / "shared/samples"
 CATCH = ["--policy", f"{__file__}:catch_policy", "--env", f"{__file__}:Catch"]
 COMMAND = [sys.executable, "-m", "visual_foresight"]
 

@@ -15,12 +15,11 @@ import torch
 from sb3_contrib import QRDQN, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.torch_layers import NatureCNN
-from support import COMMAND, ROOT, Catch, CatchPolicy
+from support import COMMAND, SAMPLES, Catch, CatchPolicy
 from torch import nn
 
 import visual_foresight as vf
 
-SAMPLES = ROOT.parent / "shared/samples"
 STEERING = gym.spaces.Box(np.float32([-1, 0, 0]), np.float32([1, 1, 0.5]))
 BATCH = torch.randint(256, (5, 4, 36, 36), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
 

@@ -1,0 +1,68 @@
+"""The table of docs/performance.md."""
+
+from formatting import table
+from sharing import RESULTS
+
+from visual_foresight.files import load_json
+
+SPEED_ROWS = [
+    (
+        "step",
+        "`default` step, onnxruntime",
+        "{guard_onnx_ms:.2f} ms",
+        "The bare policy, eager: {policy_ms:.2f} ms",
+        "{guard_over_policy:.1f}x the time",
+    ),
+    ("step", "Its 99th percentile", "{guard_onnx_p99_ms:.2f} ms", "The same", "{p99_over_policy:.1f}x the time"),
+    (
+        "step",
+        "The same step",
+        "{guard_onnx_ms:.2f} ms",
+        "The paper's design, eager: {papers_design_ms:.1f} ms",
+        "{papers_design_over_guard:.1f}x faster",
+    ),
+    ("step", "`default` step, torch", "{guard_torch_ms:.2f} ms", "", ""),
+    (
+        "bim",
+        "Steps a second under 10-step BIM (actions changed)",
+        "{ours_steps_a_second:.0f} ({ours_actions_changed:.0%})",
+        "Foolbox {foolbox_steps_a_second:.0f} ({foolbox_actions_changed:.0%}), "
+        "ART {art_steps_a_second:.0f} ({art_actions_changed:.0%})",
+        "{ours_over_faster_peer:.1f}x faster",
+    ),
+    (
+        "dqn",
+        "DQN steps a second",
+        "{ours_steps_a_second:.0f}",
+        "Stable-Baselines3: {sb3_steps_a_second:.0f}",
+        "{ours_over_sb3:.1f}x faster",
+    ),
+    (
+        "predictor",
+        "MSE after 10 minutes",
+        "{compact_mse:.1e}",
+        "The paper's network: {paper_mse:.1e}",
+        "{paper_over_compact:.0f}x lower",
+    ),
+    (
+        "memory",
+        "An update on a million frames",
+        "{batch_ms_1m:.0f} ms, {gigabytes:.1f} GB",
+        "On 100,000: {batch_ms_100k:.0f} ms",
+        "{large_over_small:.2f}x the time",
+    ),
+    (
+        "long_run",
+        "Growth of memory, on 16x16 frames",
+        "{onnx_growth_mb:.2f} MB in {onnx_steps:,} steps",
+        "With torch: {torch_growth_mb:.2f} MB in {torch_steps:,}",
+        "",
+    ),
+    ("help", "`foresight --help`", "{help_seconds:.2f} s", "Python alone: {bare_python_seconds:.2f} s", ""),
+]
+
+
+def speed() -> str:
+    stored = {path.stem: load_json(path, "result") for path in (RESULTS / "speed").glob("*.json")}
+    rows = [[cell.format(**stored[name]) for cell in cells] for name, *cells in SPEED_ROWS if name in stored]
+    return table(["Work", "Ours", "Against", "Ratio"], rows)
