@@ -11,6 +11,7 @@ from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import Batch, split
 from visual_foresight.spec import Spec
 from visual_foresight.training.muon import orthogonalised
+from visual_foresight.training.predictor import train_predictor
 from visual_foresight.training.schedules import SCHEDULES
 
 
@@ -56,6 +57,7 @@ def test_the_papers_network_trains_and_becomes_a_guard(tmp_path, pong_recording,
         "train-predictor", "--recording", pong_recording.folder, "--out", tmp_path, "--kind", "paper", "--steps", 3
     )
     assert run["held_out"]["mse"] < run["snapshots"][0]["mse"]
+    assert "little better than copying" in run["problems"][0]
     assert 0 < vf.calibrate(pong_policy, pong, run["predictor"], steps=20).file.presets["paper"].threshold < 2
 
 
@@ -76,6 +78,14 @@ def test_a_killed_run_ends_as_one_that_never_stopped(tmp_path, catch_policy):
     assert resumed["held_out"] == unbroken["held_out"]
     assert [snapshot["updates"] for snapshot in resumed["snapshots"]] == [10, 20, 30, 40, 80]
     assert load_predictor(tmp_path / "killed" / resumed["snapshots"][0]["file"])[2]["training"]["updates"] == 10
+
+
+def test_a_run_that_diverges_stops_and_keeps_its_checkpoint(tmp_path, catch_policy, monkeypatch):
+    recording = record(catch_policy, Catch(), tmp_path / "recording", Budget(200))
+    monkeypatch.setattr(type(SCHEDULES["compact"]), "rate", lambda *_: 1e12)
+    with pytest.raises(vf.ForesightError, match="diverged"):
+        train_predictor(recording, tmp_path / "run", Budget(100))
+    assert all(each.isfinite().all() for each in load_tensors(tmp_path / "run/checkpoint.safetensors")[1].values())
 
 
 def test_hardening_teaches_the_corrector_to_undo_noise(catch_guard):

@@ -1,5 +1,6 @@
 import csv
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -15,11 +16,13 @@ from browser import in_browser
 from support import ROOT, foresight, kill_when
 
 import visual_foresight as vf
+from visual_foresight import zoo
 from visual_foresight.errors import SettingError
 from visual_foresight.evaluation import metrics
 from visual_foresight.guard.rivals import DropoutUncertainty, squeezed
-from visual_foresight.policies.dqn import DQN
+from visual_foresight.policies.dqn import DQN, load_agent
 from visual_foresight.report.study_tables import claims_table
+from visual_foresight.studies import study_training
 from visual_foresight.studies.cells import Cell, Product, Store
 from visual_foresight.studies.design import SCALES, read_design
 from visual_foresight.studies.runner import Runner
@@ -43,6 +46,13 @@ def test_dropout_uncertainty_is_the_variance_of_the_networks_own_dropout(pong_pl
         )
     with pytest.raises(vf.ForesightError, match="no dropout"):
         DropoutUncertainty(pong_policy, 30)
+
+
+def test_the_dropout_agent_keeps_its_parents_recipe(tmp_path):
+    parent = {"policy": zoo.resolve("zoo:freeway", "agent")}
+    study_training.agent({"game": "Freeway", "seed": 0, "steps": 12, "dropout": 0.2}, parent, tmp_path)
+    used = load_agent(tmp_path / "agent.safetensors")[1]["training"]["settings"]
+    assert (used["dropout"], used["final_gamma"], used["gap_weight"]) == (0.2, 0.99, 0)
 
 
 def test_a_precision_recall_curve():
@@ -99,6 +109,17 @@ def test_a_killed_local_worker_loses_nothing(tmp_path):
     results, failures = run(tmp_path, cells, jobs=2)
     assert ([result["text"] for result in results], failures) == (list("abc"), [])
     assert (tmp_path / "mark").exists()
+
+
+@pytest.mark.slow
+def test_ctrl_c_spares_a_worker_that_is_still_starting(tmp_path):
+    with workers(2) as chosen:
+        future = chosen.submit(Cell("a", write, {"text": "a"}), {}, tmp_path)
+        while not future.done():
+            for child in multiprocessing.active_children():
+                os.kill(child.pid, signal.SIGINT)
+            time.sleep(0.05)
+        assert future.result().result["text"] == "a"
 
 
 @pytest.mark.parametrize(

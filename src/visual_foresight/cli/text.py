@@ -149,6 +149,7 @@ def recording(document: Document) -> Lines:
 def predictor(document: Document) -> Lines:
     yield f"Wrote {document['predictor']} after {document['updates']:,} updates"
     yield _held_out(document["held_out"])
+    yield from (f"Problem: {problem}" for problem in document["problems"])
 
 
 def agents(document: Document) -> Lines:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from visual_foresight.attacks.attacker import Attacker
@@ -16,6 +17,7 @@ from visual_foresight.files import Header, write_atomically
 from visual_foresight.guard.baselines import RECOVERING, defence, levels_to_try
 from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.thresholds import DEFAULT_RATE
+from visual_foresight.policies.dqn import load_agent
 from visual_foresight.policies.loading import load_policy
 from visual_foresight.progress import Budget
 from visual_foresight.studies.contenders import GUARD, TUNED, Contenders
@@ -30,11 +32,12 @@ TUNING_GAMES = 3
 
 
 def agent(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
-    init = None
+    init, recipe = None, Recipe()
     if "policy" in inputs:  # under one name wherever the cell runs, so that it can go on from its checkpoint
         write_atomically(work / ".parent", inputs["policy"].read_bytes())
         init = str(work / ".parent")
-    recipe = Recipe(dropout=settings["dropout"], replay=min(Recipe.replay, max(settings["steps"], 1000)))
+        recipe = Recipe.of_run(load_agent(init)[1]["training"]["settings"])  # another would change what it values
+    recipe = replace(recipe, dropout=settings["dropout"], replay=min(recipe.replay, max(settings["steps"], 1000)))
     summary = train_agent(
         settings["game"], work, Budget(settings["steps"]), seed=settings["seed"], recipe=recipe, init=init
     )

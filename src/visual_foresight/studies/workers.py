@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -75,11 +75,14 @@ class LocalProcesses:
         self._pool = self._start()
 
     def submit(self, cell: Cell, inputs: Mapping[str, Path], work: Path) -> Future[Outcome]:
+        task = partial(run_job, cell.job, cell.settings, inputs, work)
         try:
-            return self._pool.submit(run_job, cell.job, cell.settings, inputs, work)
+            with _ctrl_c_held_back():
+                return self._pool.submit(task)
         except BrokenProcessPool:  # a worker was killed
             self._pool = self._start()
-            return self._pool.submit(run_job, cell.job, cell.settings, inputs, work)
+            with _ctrl_c_held_back():
+                return self._pool.submit(task)
 
     def close(self) -> None:
         # After Ctrl-C a cell may have hours left, and the pool has no public way to stop it before Python 3.14.
@@ -89,6 +92,19 @@ class LocalProcesses:
 
     def _start(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(self.room, multiprocessing.get_context("spawn"), initializer=_follow_parent)
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A worker that starts meanwhile inherits this, and so prints no traceback if it is stopped during its imports."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _follow_parent() -> None:

@@ -9,6 +9,7 @@ from visual_foresight.predictors.base import Predictor
 from visual_foresight.recordings.windows import Windows
 
 BATCH = 32
+WEAK = 0.5  # of the error of copying the last frame
 
 
 @torch.no_grad()
@@ -27,3 +28,9 @@ def held_out_errors(predictor: Predictor, windows: Windows, most: int) -> dict[s
         for name, guess in zip(totals, guesses, strict=True):
             totals[name] += float((guess - wanted).square().mean()) * len(wanted)
     return {"frames": len(indices)} | {name: total / len(indices) for name, total in totals.items()}
+
+
+def predictor_problems(errors: dict[str, Any]) -> list[str]:
+    if errors["mse"] <= WEAK * errors["copy_last_frame_mse"]:
+        return []
+    return ["The predictor is little better than copying the last frame: it had too little data or time."]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight.devices import keep_freed_memory
+from visual_foresight.errors import ForesightError
 from visual_foresight.files import under
 
 
@@ -25,12 +26,12 @@ def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: Mapping[str, Te
     optimiser.load_state_dict({"state": states, "param_groups": optimiser.state_dict()["param_groups"]})
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, clip: float | None = None) -> None:
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float) -> None:
+    if not loss.isfinite():  # one more step would ruin the weights, and then the checkpoint
+        raise ForesightError(f"Training diverged: its loss is {loss.item()}. The last checkpoint is kept.")
     optimiser.param_groups[0]["lr"] = rate
     optimiser.zero_grad()
     loss.backward()
-    if clip is not None:
-        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], clip)
     optimiser.step()
 
 

@@ -28,7 +28,7 @@ from visual_foresight.progress import Budget, progress
 from visual_foresight.recordings.recording import Recording
 from visual_foresight.recordings.windows import split
 from visual_foresight.training.hardening import Hardening
-from visual_foresight.training.held_out import held_out_errors
+from visual_foresight.training.held_out import held_out_errors, predictor_problems
 from visual_foresight.training.optimisers import descend, optimiser_tensors, restore_optimiser, training_numerics
 from visual_foresight.training.schedules import SCHEDULES
 
@@ -83,6 +83,7 @@ def train_predictor(
                     saved_at = budget.seconds
         run.checkpoint()
         summary = run.save(PREDICTOR_FILE, windows=run.tally.updates)
+        summary["problems"] = [] if kind == "autoencoder" else predictor_problems(summary["held_out"])
         return {"predictor": str(folder / PREDICTOR_FILE), **summary, "snapshots": run.tally.snapshots}
 
 

@@ -1,6 +1,6 @@
 """The settings of DQN training, and how they change over a run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -48,6 +48,12 @@ class Recipe:
                 require_between("shift", self.shift, 0, LARGEST_SHIFT)
             else:
                 require_positive(field.name, getattr(self, field.name))
+
+    @classmethod
+    def of_run(cls, settings: Mapping[str, Any]) -> "Recipe":
+        """From the settings that an agent's file records. A method that they do not name was not used."""
+        known = {"gap_weight": 0.0, "action_sharing": 0.0, **settings}
+        return cls(**{field.name: known[field.name] for field in fields(cls) if field.name in known})
 
     def changed(self, assignments: Iterable[str]) -> "Recipe":
         """A copy with `name=value` texts applied."""

@@ -15,11 +15,11 @@ from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.files import Header
 from visual_foresight.guard.guard import Guard
 from visual_foresight.progress import progress
+from visual_foresight.training.held_out import predictor_problems
 
 GAMES, TIMED_STEPS, QUERIES = 3, 20, 10
 GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all five plays costs, with and without gradients
 HARMFUL_RETENTION, HARMFUL_ACTION_LOSS = 0.9, 0.02
-WEAK_PREDICTOR = 0.5  # of the error of copying the last frame
 
 
 def step_seconds(guard: Guard) -> float:
@@ -84,9 +84,8 @@ def _problems(guard: Guard, found: Header, plays: dict[str, Header]) -> list[str
     loss = plays["guarded"]["action_loss"]
     if scored_less or min(loss["interval"] or [loss["mean"]]) > HARMFUL_ACTION_LOSS:
         problems.append("The guard harms clean play. Train it for longer, or load it with monitor=True.")
-    errors = guard.file.training.get("held_out")
-    if errors and errors["mse"] > WEAK_PREDICTOR * errors["copy_last_frame_mse"]:
-        problems.append("The predictor is little better than copying the last frame: it had too little data or time.")
+    if errors := guard.file.training.get("held_out"):
+        problems += predictor_problems(errors)
     if not guard.core.preset.calibration["supported"]:
         problems.append("Calibration had too little data to vouch for the false-alarm rate.")
     return problems
