@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from sharing import TEST_SEED, TUNING_GAMES, measure_missing
 from shipped import GAMES, guard_of, pool, weights
 
@@ -83,6 +84,12 @@ def recovery(guard: str, surface: str | None) -> Header:
     return play("pong", guard, attack, 0.0, max_steps=10_000)  # without sticky actions, a rally can be endless
 
 
+def always_up() -> Header:
+    """In Freeway this scores well with no sight at all, so it is a second floor."""
+    policy = vf.load_policy(lambda frames: torch.tensor([0.0, 1.0, 0.0]).expand(len(frames), -1), output="q_values")
+    return vf.evaluate(policy, pool("freeway"), seed=TEST_SEED)
+
+
 def prediction() -> Header:
     """On a new recording without sticky actions, with the seed 2; the predictor trained on the seed 0."""
     with tempfile.TemporaryDirectory() as folder:
@@ -129,4 +136,5 @@ def with_weights(name: str, measure: Callable[[], Header]) -> Header:
 if __name__ == "__main__":
     named = {f"{game}/{name}": cell for game in GAMES for name, cell in cells_of(game).items()}
     named |= {f"pong/{name}": cell for name, cell in cells_of_pong_alone().items()}
+    named["freeway/always_up"] = always_up
     measure_missing({name: partial(with_weights, name, cell) for name, cell in named.items()}, sys.argv[1:])

@@ -55,6 +55,16 @@ def returns() -> str:
     return table(["Score", *TITLES.values()], rows) + f"\n{paper} The blind control scores {blind}.\n"
 
 
+def against_always_up() -> str:
+    clean, floor = stored("freeway/clean_none"), stored("freeway/always_up")
+    kept = [
+        f"{retention(stored(name), clean, floor)} under {ATTACK_TITLES[attack]}"
+        for attack in WHOLE_GAME_ATTACKS
+        if is_stored(name := f"freeway/{attack}_default")
+    ]
+    return f"In Freeway, always pressing UP scores {score(floor)}. Over that, `default` retains {', '.join(kept)}.\n"
+
+
 def _screened(game: str) -> dict[tuple[str, str], Header]:
     return {(row["attack"], row["defence"]): row for row in stored(f"{game}/screening-8")["screening"]["rows"]}
 

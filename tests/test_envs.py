@@ -40,6 +40,20 @@ def test_frames_equal_those_of_gymnasiums_wrappers():
         assert np.array_equal(ours.step([action])[0][0, -1], theirs.step(action)[0])
 
 
+@pytest.mark.parametrize("same_step_reset", [False, True])
+def test_a_black_frame_is_not_taken_for_padding(same_step_reset):
+    envs, rng = vf.make_atari_vector("Qbert", 1, same_step_reset=same_step_reset), np.random.default_rng(0)
+    (stack,), _ = envs.reset(seed=21)
+    assert not stack.any()
+    ended, games = False, 1
+    for action in rng.integers(6, size=600):
+        (later,), _, (ends,), _, _ = envs.step([action])
+        restarted = ends if same_step_reset else ended
+        assert (later[:-1] == (later[-1] if restarted else stack[1:])).all()
+        stack, ended, games = later, ends, games + restarted
+    assert games > 1
+
+
 def test_the_batched_form_plays_the_same_games():
     many, one = vf.make_atari_vector("Pong", 2, sticky=0.25), vf.make_atari("Pong", sticky=0.25)
     assert np.array_equal(many.reset(seed=7)[0][1], one.reset(seed=8)[0])

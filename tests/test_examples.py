@@ -7,6 +7,9 @@ from safetensors.torch import save_file
 from support import ROOT, SAMPLES
 
 import visual_foresight as vf
+from visual_foresight.evaluation.record import record
+from visual_foresight.progress import Budget
+from visual_foresight.training.predictor import train_predictor
 
 own_agent = runpy.run_path(ROOT / "examples/own_agent.py")
 car_racing = runpy.run_path(ROOT / "examples/car_racing.py")
@@ -37,6 +40,17 @@ def test_the_scripted_driver_follows_the_road():
     env = gym.make(car_racing["ENV"])
     env.reset(seed=0)
     assert sum(env.step(car_racing["scripted_action"](env.unwrapped))[1] for _ in range(300)) > 200
+
+
+@pytest.mark.slow
+def test_the_predictor_learns_under_a_moving_camera(tmp_path):
+    def accelerate(frames):
+        return torch.tensor([0.0, 0.2, 0.0]).expand(len(frames), -1)
+
+    policy = vf.load_policy(accelerate, output="actions")
+    recording = record(policy, car_racing["ENV"], tmp_path / "frames", Budget(1500), max_steps=150)
+    errors = train_predictor(recording, tmp_path / "run", Budget(300))["held_out"]
+    assert errors["mse"] < 0.8 * errors["copy_last_frame_mse"]
 
 
 @pytest.mark.slow

@@ -98,9 +98,10 @@ def test_hardening_teaches_the_corrector_to_undo_noise(catch_guard):
     assert float((errors[1] - errors[0]).mean()) < 16
 
 
-def test_muon_evens_out_singular_values():
+@pytest.mark.parametrize("size", [1, 1e-24])
+def test_muon_evens_out_singular_values(size):
     matrix = torch.randn(8, 30, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1.5, 0, 8)[:, None]
-    values = torch.linalg.svdvals(orthogonalised(matrix))
+    values = torch.linalg.svdvals(orthogonalised(matrix * size))
     assert 0.6 < values.min() <= values.max() < 1.25
 
 

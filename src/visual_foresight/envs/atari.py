@@ -43,13 +43,18 @@ class AtariGames(VectorWrapper):
         super().__init__(native)
         self.game, self.sticky = game_name(rom), sticky
         self.action_names: list[str] = [action.name for action in native.ale.get_action_set()]
+        self._same_step = autoreset_mode == AutoresetMode.SAME_STEP
+        self._ages = np.zeros(num_envs, np.int64)  # steps since each game began
+        self._ended = np.zeros(num_envs, bool)  # at the last step
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Pixels, Info]:
         if isinstance(seed, int | np.integer):
             seed = int(seed)
             require_between("seed", seed, 0, LARGEST_SEED - self.num_envs)
         stacks, info = self.env.reset(seed=seed, options=options)
-        return _repeat_first_frame(stacks), info
+        restarted = (options or {}).get("reset_mask", slice(None))
+        self._ages[restarted], self._ended[restarted] = 0, False
+        return self._padded(stacks), info
 
     def step(self, actions: Any) -> tuple[Pixels, Any, Any, Any, Info]:
         actions = np.asarray(actions)
@@ -58,17 +63,17 @@ class AtariGames(VectorWrapper):
             raise SettingError(f"{self.game} takes one whole number for each game as its action, not {actions}.")
         if actions.min() < 0 or actions.max() >= count:
             raise SettingError(f"{self.game} has the actions 0 to {count - 1}, but got {actions}.")
-        stacks, *rest = self.env.step(actions.astype(np.int64))
-        rewards, terminated, truncated, info = rest
-        return _repeat_first_frame(stacks), rewards, terminated, truncated, info
+        stacks, rewards, terminated, truncated, info = self.env.step(actions.astype(np.int64))
+        ended_before, self._ended = self._ended, terminated | truncated
+        self._ages = np.where(self._ended if self._same_step else ended_before, 0, self._ages + 1)
+        return self._padded(stacks), rewards, terminated, truncated, info
 
-
-def _repeat_first_frame(stacks: Pixels) -> Pixels:
-    """Fill the planes from before a game's start, which the native env leaves at zero."""
-    for index in np.flatnonzero(~stacks[:, 0].any(axis=(1, 2))):
-        first = stacks[index].any(axis=(1, 2)).argmax()
-        stacks[index, :first] = stacks[index, first]
-    return stacks
+    def _padded(self, stacks: Pixels) -> Pixels:
+        """Fill the planes from before a game's start. The native env leaves them black, as some games' screens go."""
+        first_planes = stacks.shape[1] - 1 - self._ages
+        for index in np.flatnonzero(first_planes > 0):
+            stacks[index, : first_planes[index]] = stacks[index, first_planes[index]]
+        return stacks
 
 
 class AtariGame(gym.Env[Pixels, int]):

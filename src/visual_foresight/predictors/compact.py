@@ -14,6 +14,7 @@ from visual_foresight.spec import Spec
 
 ACTION_FEATURES = 64
 LINE_REACH = 7
+KEEPING_LOGIT = 2.0
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ class CompactPredictor(nn.Module):
     @staticmethod
     def usual_frame(frames: Tensor) -> Tensor:
         return frames.median(0).values
+
+    def start_by_keeping(self) -> None:
+        """For busy frames: training would otherwise push the whole gate that way at once, and overshoot."""
+        assert self.decoder.bias is not None
+        nn.init.constant_(self.decoder.bias[: len(self.decoder.bias) // 2], KEEPING_LOGIT)
 
     def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
         foreground = frames - self.background.repeat(self.history, 1, 1)

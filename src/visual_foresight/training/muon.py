@@ -15,7 +15,8 @@ WEIGHT_DECAY = 0.1  # Muon's steps never shrink by themselves, so without it the
 
 def orthogonalised(matrix: Tensor) -> Tensor:
     """`matrix` with every singular value near 1, by five Newton-Schulz steps."""
-    result: Tensor = matrix / (matrix.norm() + 1e-20)
+    scaled = matrix / matrix.abs().max().clamp_min(1e-30)  # the squares of tiny entries would give a norm of 0
+    result: Tensor = scaled / (scaled.norm() + 1e-20)
     for _ in range(5):
         gram = result @ result.T
         result = torch.addmm(result, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), result, beta=3.4445)

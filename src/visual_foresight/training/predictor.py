@@ -30,7 +30,7 @@ from visual_foresight.recordings.windows import split
 from visual_foresight.training.hardening import Hardening
 from visual_foresight.training.held_out import held_out_errors, predictor_problems
 from visual_foresight.training.optimisers import descend, optimiser_tensors, restore_optimiser, training_numerics
-from visual_foresight.training.schedules import SCHEDULES
+from visual_foresight.training.schedules import SCHEDULES, rate_share
 
 PREDICTOR_FILE = "predictor.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -108,13 +108,16 @@ class Run:
         if isinstance(self._network, CompactPredictor):
             self._hardening = Hardening(self._network, recording.spec, self._training, policy)
         self.tally = Tally()
+        frames = self._training.batch(self._training.spread(BACKGROUND_FRAMES), 0, 1, device).future[:, 0]
+        background, self._rate_share = self._network.usual_frame(frames), 1.0
+        if isinstance(self._network, CompactPredictor) and (share := rate_share(frames - background)) < 1:
+            self._rate_share = share
+            self._network.start_by_keeping()
         if (folder / CHECKPOINT_FILE).exists():
             self._restore()
         else:
             require_empty(folder)
-            windows = self._training.spread(BACKGROUND_FRAMES)
-            frames = self._training.batch(windows, 0, 1, device).future[:, 0]
-            self._network.background.copy_(self._network.usual_frame(frames))
+            self._network.background.copy_(background)
             self.checkpoint()
 
     def update(self, budget_used: float) -> float:
@@ -128,7 +131,7 @@ class Run:
             batch = self._training.batch(windows, self._network.history, phase.horizon, self._device)
             loss, error = self._schedule.loss(self._network, batch, rng)
         self.tally.updates += 1
-        descend(self._optimiser, loss, self._schedule.rate(budget_used, self.tally.updates))
+        descend(self._optimiser, loss, self._rate_share * self._schedule.rate(budget_used, self.tally.updates))
         return error
 
     def snapshot(self) -> None:

@@ -16,6 +16,7 @@ from visual_foresight.training.muon import MuonWithAdam
 
 RAMP_UPDATES = 30
 LARGEST_PATCH = 10
+CALM_FOREGROUND = 0.05  # root mean square; the five shipped games have 0.02 to 0.045, and CarRacing 0.09
 
 
 class Phase(NamedTuple):
@@ -64,6 +65,11 @@ class Schedule:
             with mixed_precision(frames.device) if self.mixed_precision else nullcontext():
                 predictions.append(network(frames, batch.actions[:, ahead : ahead + network.history]))
         return pixel_loss(torch.stack(predictions, dim=1) - batch.future, self.absolute_weight)
+
+
+def rate_share(foreground: Tensor) -> float:
+    """Busy frames need smaller steps. With full ones, the compact predictor's gate jams at keeping every pixel."""
+    return CALM_FOREGROUND**2 / max(CALM_FOREGROUND**2, float(foreground.square().mean()))
 
 
 def pixel_loss(errors: Tensor, absolute_weight: float) -> tuple[Tensor, float]:
