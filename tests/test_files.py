@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 
 import visual_foresight as vf
-from visual_foresight import files, zoo
+from visual_foresight import files, folders, zoo
 
 GUARD = zoo.FOLDER / "pong/guard.safetensors"
 
@@ -59,13 +59,13 @@ def test_a_write_that_runs_out_of_room_leaves_what_was_there(tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with files.locked_folder(tmp_path), pytest.raises(vf.ForesightError, match="Another run"):
-        files.locked_folder(tmp_path).__enter__()
+    with folders.locked_folder(tmp_path), pytest.raises(vf.ForesightError, match="Another run"):
+        folders.locked_folder(tmp_path).__enter__()
 
 
 def test_a_work_folder_that_is_somebody_elses_is_not_deleted(tmp_path):
     (tmp_path / "a.work").mkdir()
     (tmp_path / "a.work/notes.txt").write_text("mine")
-    with pytest.raises(vf.ForesightError, match=r"notes\.txt"), files.resumable_output(tmp_path / "a", False):
+    with pytest.raises(vf.ForesightError, match=r"notes\.txt"), folders.resumable_output(tmp_path / "a", False):
         pass
     assert (tmp_path / "a.work/notes.txt").read_text() == "mine"

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from visual_foresight.cli import options, text
+from visual_foresight.errors import SettingError
 
 
 def fit(
@@ -31,7 +32,10 @@ def fit(
     json: options.Json = False,
 ) -> None:
     """From a policy to a calibrated guard: record, train-predictor and calibrate in one."""
-    from visual_foresight.files import resumable_output
+    if log and (sticky is not None or preprocessing):
+        raise SettingError("--sticky and --preprocessing set up an env. A log is read as it was played.")
+
+    from visual_foresight.folders import resumable_output
     from visual_foresight.studies.info import describe
     from visual_foresight.training.fit import fit
 
@@ -137,7 +141,7 @@ def calibrate(
     json: options.Json = False,
 ) -> None:
     """Find a guard's thresholds on clean games."""
-    from visual_foresight.files import require_writable
+    from visual_foresight.folders import require_writable
     from visual_foresight.guard.detectors import ActionDistance
     from visual_foresight.guard.presets import Preset, standard_presets
     from visual_foresight.studies.info import describe
@@ -166,7 +170,7 @@ def export(
 ) -> None:
     """The whole guarded step as one ONNX file, with its state going in and out."""
     from visual_foresight.export.onnx_file import export
-    from visual_foresight.files import require_writable
+    from visual_foresight.folders import require_writable
     from visual_foresight.guard.guard import Guard
 
     agent = None if policy is None else options.subject(locals()).policy
@@ -176,7 +180,7 @@ def export(
 
 
 def train_agent(
-    env: options.Env,
+    env: Annotated[str, Option(metavar="GAME", help="An Atari game, such as Pong.")],
     out: options.RunFolder,
     steps: Annotated[int | None, Option(help="Budget in env steps.")] = None,
     minutes: options.Minutes = None,

@@ -7,7 +7,8 @@ from visual_foresight.errors import require_between
 from visual_foresight.evaluation.game import Game
 from visual_foresight.evaluation.rollout import STEP_CAP, exploring, rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
-from visual_foresight.files import StrPath, locked_folder, require_empty, require_same_run
+from visual_foresight.files import StrPath
+from visual_foresight.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.frames import Array
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.progress import Budget, progress

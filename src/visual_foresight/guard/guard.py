@@ -83,13 +83,8 @@ class BatchedGuard:
     def _stacks(self, obs: Any) -> Tensor:
         """The inner form, in which a lost observation is all NaN."""
         spec, device = self._core.spec, self._core.policy.device
-        rows = (
-            [None] * self._envs
-            if obs is None
-            else obs
-            if isinstance(obs, list | tuple)
-            else np.atleast_1d(as_array(obs))
-        )
+        obs = [None] * self._envs if obs is None else obs
+        rows = obs if isinstance(obs, list | tuple) else np.atleast_1d(as_array(obs))
         if len(rows) != self._envs:
             raise ObservationError(f"Expected observations of {self._envs} envs, got {len(rows)}.")
         stacks = np.empty((self._envs, *spec.stack_shape), np.float32)

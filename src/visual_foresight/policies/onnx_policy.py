@@ -53,7 +53,7 @@ def read_onnx(path: Path, output: str | None) -> Found:
         )
     sized = all(isinstance(size, int) for size in given.shape[1:])
     layout = readings(given.shape[1:])[0] if sized else None
-    network = _Session(session, usable[0], channels_last=bool(layout and layout.layout.endswith("last")))
+    network = _Session(session, usable[0], channels_last=bool(layout and layout.channels_last))
     return Found(network, None, 255 if given.type == "tensor(uint8)" else None, layout.stack_shape if layout else None)
 
 

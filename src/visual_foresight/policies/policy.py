@@ -96,7 +96,7 @@ class Policy:
         candidates = [each for each in readings(shape) if self.input_shape in (None, each.stack_shape)]
         if not candidates:
             raise ObservationError(f"Expected an observation of shape {self.input_shape}, got {shape}.")
-        if len({each.layout.endswith("last") for each in candidates}) > 1:
+        if len({each.channels_last for each in candidates}) > 1:
             raise ObservationError(f"The channels of an observation of shape {shape} could be first or last.")
         return candidates[0]
 

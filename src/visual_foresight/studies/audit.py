@@ -7,16 +7,8 @@ from typing import Any
 from visual_foresight.attacks.epsilon import in_words, parse_epsilon
 from visual_foresight.errors import SettingError, require_positive
 from visual_foresight.evaluation.seeds import TUNING_SEED, seeds_for_testing
-from visual_foresight.files import (
-    Header,
-    StrPath,
-    load_json,
-    locked_folder,
-    require_empty,
-    save_json,
-    stamped,
-    write_atomically,
-)
+from visual_foresight.files import Header, StrPath, load_json, save_json, stamped, write_atomically
+from visual_foresight.folders import locked_folder, require_empty
 from visual_foresight.guard.baselines import RECOVERING, levels_to_try
 from visual_foresight.progress import say
 from visual_foresight.report.audit import audit_page

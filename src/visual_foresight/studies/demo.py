@@ -11,7 +11,8 @@ from visual_foresight.devices import one_thread
 from visual_foresight.envs.games import game_name, rom_name
 from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.evaluation.rollout import Tick
-from visual_foresight.files import StrPath, require_writable, save_json, stamped, write_atomically
+from visual_foresight.files import StrPath, save_json, stamped, write_atomically
+from visual_foresight.folders import require_writable
 from visual_foresight.frames import to_bytes
 from visual_foresight.guard.guard import Guard
 from visual_foresight.policies.loading import load_policy

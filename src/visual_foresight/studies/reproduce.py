@@ -8,7 +8,8 @@ from pathlib import Path
 
 from visual_foresight import zoo
 from visual_foresight.envs.games import rom_name
-from visual_foresight.files import Header, StrPath, load_json, locked_folder, require_empty, require_same_run, save_json
+from visual_foresight.files import Header, StrPath, load_json, save_json
+from visual_foresight.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.progress import say
 from visual_foresight.report.study import write_study_report
 from visual_foresight.studies import study_measuring as measuring

@@ -13,15 +13,8 @@ from visual_foresight.evaluation import metrics
 from visual_foresight.evaluation.importing import as_recording
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import WIDTH, rollout
-from visual_foresight.files import (
-    Header,
-    StrPath,
-    locked_folder,
-    require_writable,
-    save_json,
-    stamped,
-    write_atomically,
-)
+from visual_foresight.files import Header, StrPath, save_json, stamped, write_atomically
+from visual_foresight.folders import locked_folder, require_writable
 from visual_foresight.frames import Array, to_bytes
 from visual_foresight.guard.guard import Guard
 from visual_foresight.progress import progress

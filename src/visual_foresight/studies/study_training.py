@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.detectors import detector_logs
@@ -61,7 +62,7 @@ def network(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
 
 def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
     """Every detector with a softmax gets the same choice of temperatures, and every one the same calibration."""
-    policy, sticky = load_policy(inputs["policy"]), EnvPool(settings["game"], 0.25)
+    policy, sticky = load_policy(inputs["policy"]), EnvPool(settings["game"], PROTOCOL_STICKY)
     guard = calibrate(policy, sticky, inputs["predictor"], steps=settings["calibration_steps"])
     guard.save(work / GUARD)
     contenders = Contenders(guard, inputs.get("autoencoder"))

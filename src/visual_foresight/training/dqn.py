@@ -11,16 +11,8 @@ from visual_foresight import zoo
 from visual_foresight.devices import pick_device
 from visual_foresight.envs.atari import AtariGames, make_atari_vector
 from visual_foresight.errors import MismatchError, require_between, require_positive
-from visual_foresight.files import (
-    StrPath,
-    load_tensors,
-    locked_folder,
-    reading,
-    require_empty,
-    require_same_run,
-    save_tensors,
-    write_atomically,
-)
+from visual_foresight.files import StrPath, load_tensors, reading, save_tensors, write_atomically
+from visual_foresight.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.policies.dqn import DQN, INPUT_SHAPE, load_agent, save_agent
 from visual_foresight.progress import Budget, progress
 from visual_foresight.training.exploration import HeldRandomActions

@@ -9,18 +9,8 @@ import torch
 
 from visual_foresight.devices import pick_device
 from visual_foresight.errors import choose, require_between
-from visual_foresight.files import (
-    Header,
-    StrPath,
-    load_tensors,
-    locked_folder,
-    prefixed,
-    reading,
-    require_empty,
-    require_same_run,
-    save_tensors,
-    under,
-)
+from visual_foresight.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
+from visual_foresight.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.compact import CompactPredictor
 from visual_foresight.predictors.stored import Network, build_predictor, pack_predictor, save_predictor
