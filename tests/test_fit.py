@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -55,6 +57,20 @@ def test_a_time_budget_gives_a_guard(catch_policy):
     guard = vf.fit(catch_policy, Catch(), minutes=0.08)
     assert guard.file.training["updates"] > 0
     assert set(guard.file.presets) == {"default", "paper"}
+
+
+def test_a_slow_env_is_asked_for_no_more_steps_than_fit_in_the_minutes(catch_policy, catch_guard_file):
+    class Slow(Catch):
+        steps, seconds = 0, 0.05
+
+        def step(self, action):
+            self.steps += 1
+            time.sleep(self.seconds)
+            return super().step(action)
+
+    env = Slow()
+    vf.fit(catch_policy, env, predictor=catch_guard_file, minutes=0.1)
+    assert 0 < env.steps * env.seconds <= 6
 
 
 def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):

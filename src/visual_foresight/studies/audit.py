@@ -21,7 +21,7 @@ from visual_foresight.studies.runner import Runner
 from visual_foresight.studies.subject import Subject
 from visual_foresight.studies.workers import workers
 from visual_foresight.training.checkup import FEWEST_TELLING_STEPS, checkup
-from visual_foresight.training.verdict import step_seconds
+from visual_foresight.training.pace import step_seconds
 
 PAGE, RESULT = "audit.html", "audit.json"
 CONVERGED_STEPS = 100

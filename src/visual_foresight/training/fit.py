@@ -16,12 +16,13 @@ from visual_foresight.guard.thresholds import DEFAULT_RATE
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.progress import Budget
 from visual_foresight.training.calibrate import PredictorSource, calibrate, open_predictor, require_rate
-from visual_foresight.training.checkup import checkup
+from visual_foresight.training.checkup import GAMES, checkup
+from visual_foresight.training.pace import env_seconds
 from visual_foresight.training.predictor import train_predictor
 from visual_foresight.training.verdict import steps_within, verdict
 
 RECORDING_FOLDER, PREDICTOR_FOLDER = "recording", "predictor"
-RECORDING_SHARE, TRAINING_SHARE = 0.1, 0.5  # of the minutes
+CHECKUP_SHARE, RECORDING_SHARE, TRAINING_SHARE = 0.05, 0.1, 0.5  # of the minutes
 CALIBRATION_SHARE = 0.7  # of the minutes that are then left; the verdict takes the rest
 UPDATES_PER_STEP, CALIBRATION_PER_STEP, TRIAL_PER_STEP = 1 / 16, 1 / 3, 1 / 40  # for a budget in steps
 CHECKUP_STEPS_A_MINUTE, MOST_CHECKUP_STEPS = 150, 3000
@@ -90,10 +91,9 @@ def fit(
         if predictor is not None:
             open_predictor(predictor, pool)  # one that does not fit should fail before any play
 
-        trial_steps = shares.part(1, TRIAL_PER_STEP).steps
-        first_look = checkup(
-            policy, pool, min(MOST_CHECKUP_STEPS, trial_steps or 1 + int(minutes * CHECKUP_STEPS_A_MINUTE))
-        )
+        trial_steps, env_step = shares.part(1, TRIAL_PER_STEP).steps, env_seconds(pool, policy)
+        checkup_pace = min(CHECKUP_STEPS_A_MINUTE, 60 * CHECKUP_SHARE / (2 * GAMES * env_step))
+        first_look = checkup(policy, pool, min(MOST_CHECKUP_STEPS, trial_steps or 1 + int(minutes * checkup_pace)))
         if predictor is None:
             if recording is None:
                 recording = record(policy, pool, folder / RECORDING_FOLDER, shares.part(RECORDING_SHARE, 1), seed=seed)
@@ -101,7 +101,7 @@ def fit(
             predictor = train_predictor(recording, out, training, policy=policy, seed=seed)["predictor"]
         last = shares.part(shares.share_left() * CALIBRATION_SHARE, CALIBRATION_PER_STEP)
         guard = calibrate(policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed)
-        trial_steps = trial_steps or steps_within(guard, shares.share_left() * 60 * minutes)
+        trial_steps = trial_steps or steps_within(guard, shares.share_left() * 60 * minutes, env_step)
         found = verdict(guard, trial_pool, min(STEP_CAP, trial_steps))
     found["problems"] = first_look["problems"] + found["problems"]
     return Guard(replace(guard.file, verdict=found), policy)

@@ -1,8 +1,6 @@
 """After `fit`: what the guard does on games that it has never seen."""
 
-import time
 from functools import partial
-from statistics import median
 
 import numpy as np
 
@@ -16,27 +14,17 @@ from visual_foresight.files import Header
 from visual_foresight.guard.guard import Guard
 from visual_foresight.progress import progress
 from visual_foresight.training.held_out import predictor_problems
+from visual_foresight.training.pace import step_seconds
 
-GAMES, TIMED_STEPS, QUERIES = 3, 20, 10
-GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all five plays costs, with and without gradients
+GAMES, PLAYS, QUERIES = 3, 5, 10
+GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
 HARMFUL_RETENTION, HARMFUL_ACTION_LOSS = 0.9, 0.02
 
 
-def step_seconds(guard: Guard) -> float:
-    """The median time of one guarded step."""
-    batched, seconds = guard.batched(1), []
-    observation = guard.file.spec.from_planes(guard.file.probes.stacks[:1].numpy())
-    for _ in range(TIMED_STEPS):
-        started = time.perf_counter()
-        batched.step(observation)
-        seconds.append(time.perf_counter() - started)
-    return median(seconds)
-
-
-def steps_within(guard: Guard, seconds: float) -> int:
+def steps_within(guard: Guard, seconds: float, env_seconds: float) -> int:
     """The cap on each game that lets a verdict end in time."""
-    cost = GUARD_STEPS_PER_STEP[guard.policy.gives_gradients(guard.file.spec)] * step_seconds(guard) * GAMES
-    return max(1, int(seconds / cost))
+    guarding = GUARD_STEPS_PER_STEP[guard.policy.gives_gradients(guard.file.spec)] * step_seconds(guard)
+    return max(1, int(seconds / (GAMES * (guarding + PLAYS * env_seconds))))
 
 
 def verdict(guard: Guard, pool: EnvPool, max_steps: int) -> Header:
