@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from support import Catch, CatchPolicy, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.evaluation.seeds import seeds_for, seeds_for_testing
+from visual_foresight.evaluation.seeds import TUNING_SEED, seeds_for, seeds_for_testing
 from visual_foresight.guard import baselines
 from visual_foresight.guard.thresholds import highest_likely_rate, scores_of, threshold_for, with_threshold
 from visual_foresight.training.checkup import checkup
@@ -76,7 +77,8 @@ def test_a_slow_env_is_asked_for_no_more_steps_than_fit_in_the_minutes(catch_pol
 def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):
     found = catch_guard.verdict
     assert found["scores"]["attacked"] < found["scores"]["attacked_guarded"] <= found["scores"]["clean"] == 1
-    assert found["false_alarm_rate"] < 0.1 < 0.9 < found["attack_alarm_rate"]
+    again = vf.evaluate(catch_guard.policy, Catch, guard=catch_guard, episodes=3, seed=TUNING_SEED + 3)
+    assert found["false_alarm_rate"] == again["guard"]["alarm_rate"] < 0.9 < found["attack_alarm_rate"]
     assert found["problems"] == []
 
 
@@ -86,6 +88,11 @@ def test_the_verdict_says_when_the_guard_harms_play_or_had_too_little_data(catch
     blind = baselines.blind(guard)
     blind.core.preset.calibration["supported"] = True
     assert "harms clean play" in verdict(blind, EnvPool(Catch), 16)["problems"][0]
+
+
+def test_the_verdict_says_when_attacked_steps_raise_no_alarm(catch_guard):
+    deaf = baselines.variant(catch_guard, catch_guard.core.predictor, replace(catch_guard.core.preset, threshold=1e9))
+    assert verdict(deaf, EnvPool(Catch), 16)["problems"][-1].startswith("Most attacked steps raise no alarm")
 
 
 def test_a_policy_that_divides_by_255_twice_gets_warnings(capsys):

@@ -19,6 +19,7 @@ from visual_foresight.training.pace import step_seconds
 GAMES, PLAYS, QUERIES = 3, 5, 10
 GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
 HARMFUL_RETENTION, HARMFUL_ACTION_LOSS = 0.9, 0.02
+LEAST_ATTACK_ALARM_RATE = 0.5
 
 
 def steps_within(guard: Guard, seconds: float, env_seconds: float) -> int:
@@ -76,4 +77,6 @@ def _problems(guard: Guard, found: Header, plays: dict[str, Header]) -> list[str
         problems += predictor_problems(errors)
     if not guard.core.preset.calibration["supported"]:
         problems.append("Calibration had too little data to vouch for the false-alarm rate.")
+    if found["attack_alarm_rate"] < LEAST_ATTACK_ALARM_RATE:
+        problems.append("Most attacked steps raise no alarm: some clean frames, such as flashes, look no better.")
     return problems
