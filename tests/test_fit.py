@@ -54,6 +54,11 @@ def test_the_same_seed_and_steps_give_the_same_guard(catch_policy):
     assert torch.equal(torch.get_rng_state(), stream)
 
 
+def test_fit_records_with_the_exploration_asked_for(catch_policy):
+    recorded = vf.fit(catch_policy, Catch, steps=100, explore=0).file.training["recording"]
+    assert (recorded["explore"], recorded["mean_score"]) == (0, 1)
+
+
 def test_a_time_budget_gives_a_guard(catch_policy):
     guard = vf.fit(catch_policy, Catch(), minutes=0.08)
     assert guard.file.training["updates"] > 0

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import CATCH, Catch, foresight, kill_when
+from support import CATCH, Catch, CatchPolicy, foresight, kill_when, rearranged
 
 import visual_foresight as vf
 from visual_foresight.evaluation.record import record
@@ -10,9 +10,11 @@ from visual_foresight.predictors.stored import build_predictor, load_predictor
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import Batch, split
 from visual_foresight.spec import Spec
+from visual_foresight.training.hardening import Hardening
 from visual_foresight.training.muon import orthogonalised
+from visual_foresight.training.optimisers import descend
 from visual_foresight.training.predictor import train_predictor
-from visual_foresight.training.schedules import SCHEDULES
+from visual_foresight.training.schedules import SCHEDULES, with_noise
 
 
 def test_the_compact_predictor_learns_a_game_and_its_actions(catch_guard_file):
@@ -88,14 +90,27 @@ def test_a_run_that_diverges_stops_and_keeps_its_checkpoint(tmp_path, catch_poli
     assert all(each.isfinite().all() for each in load_tensors(tmp_path / "run/checkpoint.safetensors")[1].values())
 
 
-def test_hardening_teaches_the_corrector_to_undo_noise(catch_guard):
-    predictor, frame = catch_guard.core.predictor, torch.from_numpy(Catch().reset(seed=0)[0][None, -1:]) / 255
+def test_hardening_teaches_the_corrector_to_undo_noise(tmp_path):
+    """The predictor stays untrained, so that no sprite is foreseen. Sprites of one pixel would give no shade away."""
+    env = rearranged(Catch(), lambda stack: stack.repeat(4, 1).repeat(4, 2))
+    policy = vf.load_policy(lambda batch: CatchPolicy()(batch[:, :, ::4, ::4]), output="logits")
+    recording, schedule, rng = (
+        record(policy, env, tmp_path, Budget(500)),
+        SCHEDULES["compact"],
+        np.random.default_rng(0),
+    )
+    torch.manual_seed(0)
+    predictor = build_predictor("compact", recording.spec).requires_grad_(False)
+    predictor.background.fill_(40 / 255)
+    optimiser = schedule.optimiser(predictor.corrector.requires_grad_())
+    hardening = Hardening(predictor, recording.spec, split(recording)[0], None)
+    for update in range(600):
+        descend(optimiser, hardening.loss(update, schedule, rng)[0], schedule.rate(update / 600, update + 1))
+
+    frame = torch.from_numpy(env.reset(seed=0)[0][None, -1:]) / 255
     sprites = frame > 0.5
-    unforeseen = predictor.background[None]
-    errors = [
-        (predictor.correct(frame + sprites * shift / 255, unforeseen) - frame)[sprites] * 255 for shift in (-8, 8)
-    ]
-    assert float((errors[1] - errors[0]).mean()) < 16
+    corrected = predictor.correct(frame.where(~sprites, with_noise(frame, 8 / 255, rng)), predictor.background[None])
+    assert (corrected - frame)[sprites].square().mean().sqrt() < 5 / 255
 
 
 @pytest.mark.parametrize("size", [1, 1e-24])

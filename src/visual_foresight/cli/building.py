@@ -19,6 +19,7 @@ def fit(
     minutes: Annotated[float, Option(help="Time budget for all three steps.")] = 10,
     steps: Annotated[int | None, Option(help="Steps to record. Replaces --minutes, for repeatable runs.")] = None,
     rate: options.Rate = 0.001,
+    explore: options.Explore = 0.3,
     output: options.Output = None,
     input_range: options.InputRange = None,
     trust: options.Trust = False,
@@ -48,7 +49,7 @@ def fit(
     }
     with resumable_output(out, force) as work:
         budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "seed": seed, "rate": rate}
-        fit(subject.policy, predictor=predictor, work=work, **source | budget).save(out)
+        fit(subject.policy, predictor=predictor, explore=explore, work=work, **source | budget).save(out)
     text.show(describe(out) | {"next": text.next_command(subject, out)}, json, text.guard)
 
 
@@ -58,7 +59,7 @@ def record(
     out: options.RunFolder,
     steps: Annotated[int | None, Option(help="Steps to hold in all.  [default: 100000, without --minutes]")] = None,
     minutes: options.Minutes = None,
-    explore: Annotated[float, Option(help="Chance of a random action.")] = 0.3,
+    explore: options.Explore = 0.3,
     output: options.Output = None,
     input_range: options.InputRange = None,
     trust: options.Trust = False,

@@ -35,6 +35,7 @@ Sticky = Annotated[
     Option("--sticky", metavar="P", help="Chance that Atari repeats the last action.  [default: 0.25; in evaluate, 0]"),
 ]
 Noise = Annotated[float, Option("--noise", metavar="N", help="Gaussian camera noise on every frame, in gray levels.")]
+Explore = Annotated[float, Option("--explore", help="Chance of a random action in the recorded play.")]
 Minutes = Annotated[float | None, Option("--minutes", help="Time budget.")]
 MaxSteps = Annotated[int, Option("--max-steps", help="Cut a game after this many steps.")]
 Rate = Annotated[float, Option("--rate", help="False alarms allowed, as a share of clean steps.")]

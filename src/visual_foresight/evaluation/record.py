@@ -14,6 +14,8 @@ from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.progress import Budget, progress
 from visual_foresight.recordings.recording import MANIFEST, Recording
 
+DEFAULT_EXPLORE = 0.3
+
 
 def record(
     policy: PolicySource,
@@ -21,7 +23,7 @@ def record(
     out: StrPath,
     budget: Budget,
     *,
-    explore: float = 0.3,
+    explore: float = DEFAULT_EXPLORE,
     seed: int = 0,
     max_steps: int = STEP_CAP,
 ) -> Recording:

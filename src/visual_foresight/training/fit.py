@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
-from visual_foresight.errors import SettingError
+from visual_foresight.errors import SettingError, require_between
 from visual_foresight.evaluation.importing import as_recording
 from visual_foresight.evaluation.playback import PlaybackPool
-from visual_foresight.evaluation.record import record
+from visual_foresight.evaluation.record import DEFAULT_EXPLORE, record
 from visual_foresight.evaluation.rollout import STEP_CAP
 from visual_foresight.files import StrPath, writing
 from visual_foresight.guard.guard import Guard
@@ -56,6 +56,7 @@ def fit(
     steps: int | None = None,
     seed: int = 0,
     rate: float = DEFAULT_RATE,
+    explore: float = DEFAULT_EXPLORE,
     noise: float = 0.0,
     layout: str | None = None,
     work: StrPath | None = None,
@@ -65,11 +66,13 @@ def fit(
     `minutes` bounds the whole call. `steps` replaces it for repeatable runs: that many steps are recorded,
     with a sixteenth as many updates and a third as many calibration steps for each preset.
     With a `predictor`, only calibration is left. `noise` is the camera's, in gray levels.
+    `explore` is the chance of a random action in the recording; lower it if that keeps the policy from later levels.
     A call that names a `work` folder keeps its recording and checkpoints there, and goes on from them.
     `guard.verdict` says how the guard did on held-out games.
     """
     shares = Shares(Budget(minutes=minutes) if steps is None else Budget(steps))
     require_rate(rate)
+    require_between("explore", explore, 0, 1)
     if steps is not None and steps < FEWEST_STEPS:
         raise SettingError(f"fit needs at least {FEWEST_STEPS} steps, not {steps}; 60,000 make a useful guard.")
     if (env is None) == (log is None) or (log and noise):
@@ -96,7 +99,8 @@ def fit(
         first_look = checkup(policy, pool, min(MOST_CHECKUP_STEPS, trial_steps or 1 + int(minutes * checkup_pace)))
         if predictor is None:
             if recording is None:
-                recording = record(policy, pool, folder / RECORDING_FOLDER, shares.part(RECORDING_SHARE, 1), seed=seed)
+                playing = shares.part(RECORDING_SHARE, 1)
+                recording = record(policy, pool, folder / RECORDING_FOLDER, playing, explore=explore, seed=seed)
             training, out = shares.part(TRAINING_SHARE, UPDATES_PER_STEP), folder / PREDICTOR_FOLDER
             predictor = train_predictor(recording, out, training, policy=policy, seed=seed)["predictor"]
         last = shares.part(shares.share_left() * CALIBRATION_SHARE, CALIBRATION_PER_STEP)

@@ -78,5 +78,8 @@ def _problems(guard: Guard, found: Header, plays: dict[str, Header]) -> list[str
     if not guard.core.preset.calibration["supported"]:
         problems.append("Calibration had too little data to vouch for the false-alarm rate.")
     if found["attack_alarm_rate"] < LEAST_ATTACK_ALARM_RATE:
-        problems.append("Most attacked steps raise no alarm: some clean frames, such as flashes, look no better.")
+        problems.append(
+            "Most attacked steps raise no alarm, since some clean frames look no better. "
+            "If the recording missed later levels, lower `explore`."
+        )
     return problems
