@@ -23,8 +23,7 @@ def points(value: float) -> str:
 
 def score(result: Header) -> str:
     low, high = map(points, result["interval"])
-    cut = f", {sum(result['cut'])} cut" if any(result["cut"]) else ""
-    return f"{points(result['mean_return'])} ({low} to {high}){cut}"
+    return f"{points(result['mean_return'])} ({low} to {high}){_cut(result)}"
 
 
 def percent(share: float) -> str:
@@ -38,4 +37,8 @@ def retention(result: Header, clean: Header, random: Header) -> str:
     bounds = metrics.retention_interval(*(each["returns"] for each in (result, clean, random)))
     interval = f" ({round(100 * bounds[0])} to {round(100 * bounds[1])})" if bounds else ""
     weak = ", attack too weak" if not result["guard"] and share > WEAK_ATTACK else ""
-    return f"{round(100 * share)}%{interval}{weak}"
+    return f"{round(100 * share)}%{interval}{_cut(result)}{weak}"
+
+
+def _cut(result: Header) -> str:
+    return f", {sum(result['cut'])} cut" if any(result["cut"]) else ""

@@ -45,6 +45,7 @@ UNAWARE_ATTACKS: dict[str, Header] = {
 }
 BURSTS: dict[str, Header] = {"fgsm-1": WHOLE_GAME_ATTACKS["fgsm-1"], "frozen": {"attack": "frozen"}}
 SHORT_GAMES: Header = {"episodes": 5, "max_steps": 1000}
+STALLED_STEPS = 6000  # an attacker can hold Seaquest at the surface, where its game never ends
 MANY_GAMES: Header = {"episodes": 35}  # 300,000 steps over the five titles
 DETECTORS = ("paper", "default", "copy_last_frame", "background")
 PAPER_GUARDS = ("none", "paper")
@@ -103,7 +104,8 @@ def cells_of(game: str) -> Cells:
         cells[f"{label}random"] = partial(play, game, "none", {}, explore=1.0, **games)
         cells |= {f"{label}clean_{name}": partial(play, game, name, {}, **games) for name in ("none", "default")}
     for label, attack in WHOLE_GAME_ATTACKS.items():
-        cells |= {f"{label}_{name}": partial(play, game, name, attack) for name in ("none", "default")}
+        cells[f"{label}_none"] = partial(play, game, "none", attack, max_steps=STALLED_STEPS)
+        cells[f"{label}_default"] = partial(play, game, "default", attack)
         cells[f"{label}_baseline"] = partial(best_baseline, game, attack)
     for label, attack in UNAWARE_ATTACKS.items():
         cells[f"detection_{label}"] = partial(detection, game, attack, **SHORT_GAMES)
