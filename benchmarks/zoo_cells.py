@@ -45,7 +45,7 @@ UNAWARE_ATTACKS: dict[str, Header] = {
 }
 BURSTS: dict[str, Header] = {"fgsm-1": WHOLE_GAME_ATTACKS["fgsm-1"], "frozen": {"attack": "frozen"}}
 SHORT_GAMES: Header = {"episodes": 5, "max_steps": 1000}
-STALLED_STEPS = 6000  # an attacker can hold Seaquest at the surface, where its game never ends
+STALLED_STEPS = 6000  # under attack, some undefended games of Seaquest go on far longer
 MANY_GAMES: Header = {"episodes": 35}  # 300,000 steps over the five titles
 DETECTORS = ("paper", "default", "copy_last_frame", "background")
 PAPER_GUARDS = ("none", "paper")
