@@ -8,11 +8,12 @@ import sys
 from pathlib import Path
 
 import own_tables
+import return_tables
 import speed_tables
 import zoo_tables
 
 ROOT = Path(__file__).parent.parent
-SOURCES = (zoo_tables, own_tables, speed_tables)
+SOURCES = (return_tables, zoo_tables, own_tables, speed_tables)
 
 
 def main(check: bool) -> None:

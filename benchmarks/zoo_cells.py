@@ -7,127 +7,97 @@ Delete a game's folder in results after changing its weights.
 """
 
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-import torch
-from sharing import TEST_SEED, TUNING_GAMES, measure_missing
-from shipped import GAMES, guard_of, pool, weights
+from sharing import measure_missing
+from shipped import GAMES, weights
+from zoo_measures import Setting, always_up, best_baseline, detection, play, prediction, screened_worst, screening
 
-import visual_foresight as vf
-from visual_foresight import zoo
-from visual_foresight.envs.atari import PROTOCOL_STICKY
-from visual_foresight.evaluation import steps
-from visual_foresight.evaluation.detectors import detector_logs
-from visual_foresight.evaluation.record import record
 from visual_foresight.files import Header
-from visual_foresight.guard.baselines import RECOVERING, defence
-from visual_foresight.progress import Budget
-from visual_foresight.recordings.windows import split
-from visual_foresight.studies.audit import run_audit
-from visual_foresight.studies.study_training import best_level
-from visual_foresight.studies.subject import Subject
-from visual_foresight.training.held_out import held_out_errors
+from visual_foresight.studies.audit import CONVERGED_STEPS
 
 Cells = dict[str, Callable[[], Header]]
 
-AWARE_PGD: Header = {"attack": "pgd", "steps": 20, "aware": True}
-WHOLE_GAME_ATTACKS: dict[str, Header] = {
-    "fgsm-1": {"attack": "fgsm", "eps": "1/255", "objective": "worst"},
-    "pgd-8": AWARE_PGD | {"eps": "8/255"},
-}
+LEVELS, SWEEP_LEVELS = (1, 8), (1, 4, 8, 16, 32)  # epsilon, in gray levels
+NOISY_GAMES, NOISE, NOISY_LEVEL = ("ms_pacman", "pong"), 3, 4
+CONVERGENCE_GAME = "chopper_command"  # the attack does most harm there
+FGSM: Header = {"attack": "fgsm", "eps": "1/255", "objective": "worst"}
 UNAWARE_ATTACKS: dict[str, Header] = {
     "fgsm-1": {"attack": "fgsm", "eps": "1/255"},
     "sparse-8": {"attack": "sparse", "eps": "8/255", "objective": "margin", "steps": 5},
 }
-BURSTS: dict[str, Header] = {"fgsm-1": WHOLE_GAME_ATTACKS["fgsm-1"], "frozen": {"attack": "frozen"}}
+BURSTS: dict[str, Header] = {"fgsm-1": FGSM, "frozen": {"attack": "frozen"}}
 SHORT_GAMES: Header = {"episodes": 5, "max_steps": 1000}
 STALLED_STEPS = 6000  # under attack, some undefended games of Seaquest go on far longer
-MANY_GAMES: Header = {"episodes": 35}  # 300,000 steps over the five titles
-DETECTORS = ("paper", "default", "copy_last_frame", "background")
+MANY_GAMES = dict.fromkeys(GAMES, 35) | {"chopper_command": 200, "ms_pacman": 200}  # their games are short
 PAPER_GUARDS = ("none", "paper")
 
 
-def play(game: str, name: str, attack: Header, sticky: float = PROTOCOL_STICKY, **setting: Any) -> Header:
-    guard = defence(guard_of(game), name, setting.pop("level", None))
-    attacker = vf.Attacker(**attack if guard else attack | {"aware": False}) if attack else None
-    return vf.evaluate(zoo.PREFIX + game, pool(game, sticky), guard=guard, attacker=attacker, seed=TEST_SEED, **setting)
+def aware_pgd(level: int, steps: int = 20) -> Header:
+    return {"attack": "pgd", "eps": f"{level}/255", "steps": steps, "aware": True}
 
 
-def best_baseline(game: str, attack: Header) -> Header:
-    quick = vf.Attacker(**attack | {"steps": 2} if "steps" in attack else attack)
-    tuning = {name: best_level(guard_of(game), name, pool(game), quick, TUNING_GAMES) for name in RECOVERING}
-    name = min(tuning, key=tuning.__getitem__)
-    return play(game, name, attack, level=tuning[name][1]) | {"baseline": name, "tuning": tuning}
+def unattacked(setting: Setting, prefix: str = "", episodes: int = 10) -> Cells:
+    return {
+        f"{prefix}random": partial(play, setting, "none", {}, explore=1.0, episodes=episodes),
+        f"{prefix}clean_none": partial(play, setting, "none", {}, episodes=episodes),
+        f"{prefix}clean_default": partial(play, setting, "default", {}, episodes=episodes),
+    }
 
 
-def screening(game: str, eps: str) -> Header:
-    name, folder = zoo.PREFIX + game, Path(tempfile.gettempdir(), f"foresight-screening-{game}")
-    subject = Subject(name, game, name, varied=True)
-    found = run_audit(subject, folder, skip_paper=True, epsilons=[eps], episodes=3, max_steps=200, jobs=1)
-    if found["failures"]:
-        raise SystemExit(f"Cells of {game} failed: {found['failures']}")
-    return {key: found[key] for key in ("scale", "screening", "baseline_levels", "detection", "checks")}
-
-
-def detection(game: str, attack: Header, sticky: float = PROTOCOL_STICKY, **games: Any) -> Header:
-    guards = {name: guard for name in DETECTORS if (guard := defence(guard_of(game), name))}
-    attacker, policy = vf.Attacker(**attack, ratio=0.5), guards["paper"].policy
-    logs, distinct = detector_logs(policy, pool(game, sticky), guards, attacker, seed=TEST_SEED, **games)
-    return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
-
-
-def recovery(guard: str, surface: str | None) -> Header:
-    attack = {"attack": "fgsm", "eps": 0.003, "surface": surface} if surface else {}
-    return play("pong", guard, attack, 0.0, max_steps=10_000)  # without sticky actions, a rally can be endless
-
-
-def always_up() -> Header:
-    """In Freeway this scores well with no sight at all, so it is a second floor."""
-    policy = vf.load_policy(lambda frames: torch.tensor([0.0, 1.0, 0.0]).expand(len(frames), -1), output="q_values")
-    return vf.evaluate(policy, pool("freeway"), seed=TEST_SEED)
-
-
-def prediction() -> Header:
-    """On a new recording without sticky actions, with the seed 2; the predictor trained on the seed 0."""
-    with tempfile.TemporaryDirectory() as folder:
-        windows, _ = split(record("zoo:pong", pool("pong", 0.0), folder, Budget(12_000), seed=2))
-        return held_out_errors(guard_of("pong").core.predictor, windows, most=5000)
+def without_default(setting: Setting, label: str, attack: Header) -> Cells:
+    return {
+        f"{label}_none": partial(play, setting, "none", attack, max_steps=STALLED_STEPS),
+        f"{label}_baseline": partial(best_baseline, setting, attack),
+    }
 
 
 def cells_of(game: str) -> Cells:
-    cells: Cells = {"screening-8": partial(screening, game, "8/255")}
-    for label, games in (("", {}), ("many-", MANY_GAMES)):
-        cells[f"{label}random"] = partial(play, game, "none", {}, explore=1.0, **games)
-        cells |= {f"{label}clean_{name}": partial(play, game, name, {}, **games) for name in ("none", "default")}
-    for label, attack in WHOLE_GAME_ATTACKS.items():
-        cells[f"{label}_none"] = partial(play, game, "none", attack, max_steps=STALLED_STEPS)
-        cells[f"{label}_default"] = partial(play, game, "default", attack)
-        cells[f"{label}_baseline"] = partial(best_baseline, game, attack)
+    setting = Setting(game)
+    cells = unattacked(setting) | unattacked(setting, "many-", MANY_GAMES[game])
+    cells |= without_default(setting, "fgsm-1", FGSM)
+    for level in LEVELS:
+        cells |= without_default(setting, f"pgd-{level}", aware_pgd(level))
+        cells[f"screening-{level}"] = partial(screening, game, level)
+        cells[f"worst-{level}_default"] = partial(screened_worst, setting, level, level)
+    on_default = {"fgsm-1": FGSM, "pgd-8": aware_pgd(8), "stealth-8": {"attack": "stealth", "eps": "8/255"}}
+    if game == CONVERGENCE_GAME:
+        on_default["longer-8"] = aware_pgd(8, CONVERGED_STEPS)
+    cells |= {f"{label}_default": partial(play, setting, "default", attack) for label, attack in on_default.items()}
     for label, attack in UNAWARE_ATTACKS.items():
-        cells[f"detection_{label}"] = partial(detection, game, attack, **SHORT_GAMES)
+        cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)
     for label, attack in BURSTS.items():
-        cells[f"bursts_{label}"] = partial(play, game, "default", attack | {"burst": 50}, **SHORT_GAMES)
+        cells[f"bursts_{label}"] = partial(play, setting, "default", attack | {"burst": 50}, **SHORT_GAMES)
     return cells
+
+
+def noisy_cells(game: str) -> Cells:
+    setting, label, attack = Setting(game, noise=NOISE), f"noisy-pgd-{NOISY_LEVEL}", aware_pgd(NOISY_LEVEL)
+    cells = unattacked(setting, "noisy-") | without_default(setting, label, attack)
+    cells[f"{label}_default"] = partial(play, setting, "default", attack)
+    unaware = {"attack": "fgsm", "eps": attack["eps"]}
+    return cells | {"noisy-detection": partial(detection, setting, unaware, **SHORT_GAMES)}
 
 
 def cells_of_pong_alone() -> Cells:
+    setting, papers = Setting("pong"), Setting("pong", sticky=0.0)
     cells: Cells = {
-        "clean_paper": partial(play, "pong", "paper", {}),
-        "fgsm-1_paper": partial(play, "pong", "paper", WHOLE_GAME_ATTACKS["fgsm-1"]),
-        "blind": partial(play, "pong", "blind", {}),
-        "prediction": prediction,
-        "recovery_sensor_none": partial(recovery, "none", "sensor"),
+        "clean_paper": partial(play, setting, "paper", {}),
+        "fgsm-1_paper": partial(play, setting, "paper", FGSM),
+        "blind": partial(play, setting, "blind", {}),
+        "prediction": partial(prediction, papers),
     }
-    for surface in ("stack", "sensor"):
-        attack = {"attack": "fgsm", "eps": 0.003, "surface": surface}
-        cells[f"detection_{surface}"] = partial(detection, "pong", attack, 0.0, episodes=5)
+    for level in sorted({*SWEEP_LEVELS} - {*LEVELS}):
+        cells |= without_default(setting, f"pgd-{level}", aware_pgd(level))
+        cells[f"worst-{level}_default"] = partial(screened_worst, setting, LEVELS[-1], level)
+    attacks = {surface: {"attack": "fgsm", "eps": 0.003, "surface": surface} for surface in ("stack", "sensor")}
+    cells |= {f"detection_{name}": partial(detection, papers, attack, episodes=5) for name, attack in attacks.items()}
+    recovery = partial(play, papers, max_steps=10_000)  # without sticky actions, a rally can be endless
     for guard in PAPER_GUARDS:
-        cells |= {f"recovery_{each or 'clean'}_{guard}": partial(recovery, guard, each) for each in (None, "stack")}
-    return cells
+        cells[f"recovery_clean_{guard}"] = partial(recovery, guard, {})
+        cells[f"recovery_stack_{guard}"] = partial(recovery, guard, attacks["stack"])
+    return cells | {"recovery_sensor_none": partial(recovery, "none", attacks["sensor"])}
 
 
 def with_weights(name: str, measure: Callable[[], Header]) -> Header:
@@ -136,7 +106,8 @@ def with_weights(name: str, measure: Callable[[], Header]) -> Header:
 
 
 if __name__ == "__main__":
-    named = {f"{game}/{name}": cell for game in GAMES for name, cell in cells_of(game).items()}
-    named |= {f"pong/{name}": cell for name, cell in cells_of_pong_alone().items()}
-    named["freeway/always_up"] = always_up
+    by_game = {game: cells_of(game) | (noisy_cells(game) if game in NOISY_GAMES else {}) for game in GAMES}
+    by_game["pong"] |= cells_of_pong_alone()
+    by_game["freeway"]["always_up"] = always_up
+    named = {f"{game}/{name}": cell for game, cells in by_game.items() for name, cell in cells.items()}
     measure_missing({name: partial(with_weights, name, cell) for name, cell in named.items()}, sys.argv[1:])

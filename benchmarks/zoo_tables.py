@@ -1,68 +1,16 @@
-"""The tables of the shipped agents and guards."""
+"""The tables of the shipped agents and guards, but for those of whole games under attack."""
 
 from itertools import product
 
-from formatting import percent, retention, score, table, title
-from shipped import GAMES, card, is_stored, stored
-from zoo_cells import BURSTS, DETECTORS, PAPER_GUARDS, UNAWARE_ATTACKS, WHOLE_GAME_ATTACKS
+from formatting import percent, score, table, title
+from shipped import GAMES, TITLES, card, stored
+from zoo_cells import BURSTS, PAPER_GUARDS, UNAWARE_ATTACKS
+from zoo_measures import DETECTORS
 
 from visual_foresight import zoo
 from visual_foresight.files import Header
 
-TITLES = {game: str(card(game)["game"]) for game in GAMES}
-ATTACK_TITLES = {
-    "fgsm-1": "FGSM at 1/255",
-    "pgd-8": "Aware PGD at 8/255",
-    "sparse-8": "Sparse at 8/255",
-    "frozen": "Frozen sensor",
-}
-DEFENCES = {"none": "no guard", "baseline": "best cheap baseline", "default": "`default`"}
-NOT_RUN = "not run"
-
-
-def headline() -> str:
-    def kept(game: str, cell: str, games: str = "") -> str:
-        names = [f"{game}/{games}{name}" for name in (cell, "clean_none", "random")]
-        return retention(*map(stored, names)) if is_stored(names[0]) else NOT_RUN
-
-    rows = [["No attack, `default`", *(kept(game, "clean_default", "many-") for game in GAMES)]]
-    for attack, defence in product(WHOLE_GAME_ATTACKS, DEFENCES):
-        cells = [kept(game, f"{attack}_{defence}") for game in GAMES]
-        rows.append([f"{ATTACK_TITLES[attack]}, {DEFENCES[defence]}", *cells])
-    return table(["Retention", *TITLES.values()], rows)
-
-
-def returns() -> str:
-    def cell(name: str) -> str:
-        if not is_stored(name):
-            return NOT_RUN
-        result = stored(name)
-        chosen = result.get("baseline")
-        return score(result) + (f", {title(chosen).lower()} {result['tuning'][chosen][1]}" if chosen else "")
-
-    labels = {
-        "many-clean_none": "35 games: no attack, no guard",
-        "many-clean_default": "35 games: no attack, `default`",
-        "random": "Random play",
-        "clean_none": "No attack, no guard",
-        "clean_default": "No attack, `default`",
-    }
-    for attack, defence in product(WHOLE_GAME_ATTACKS, DEFENCES):
-        labels[f"{attack}_{defence}"] = f"{ATTACK_TITLES[attack]}, {DEFENCES[defence]}"
-    rows = [[label, *(cell(f"{game}/{name}") for game in GAMES)] for name, label in labels.items()]
-    clean, attacked, blind = (score(stored(f"pong/{name}")) for name in ("clean_paper", "fgsm-1_paper", "blind"))
-    paper = f"In Pong, `paper` scores {clean} with no attack and {attacked} under FGSM."
-    return table(["Score", *TITLES.values()], rows) + f"\n{paper} The blind control scores {blind}.\n"
-
-
-def against_always_up() -> str:
-    clean, floor = stored("freeway/clean_none"), stored("freeway/always_up")
-    kept = [
-        f"{retention(stored(name), clean, floor)} under {ATTACK_TITLES[attack]}"
-        for attack in WHOLE_GAME_ATTACKS
-        if is_stored(name := f"freeway/{attack}_default")
-    ]
-    return f"In Freeway, always pressing UP scores {score(floor)}. Over that, `default` retains {', '.join(kept)}.\n"
+ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255", "frozen": "Frozen sensor"}
 
 
 def _screened(game: str) -> dict[tuple[str, str], Header]:

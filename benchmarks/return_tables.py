@@ -1,0 +1,148 @@
+"""The tables of whole games played by the shipped agents."""
+
+from formatting import NOT_RUN, percent, retention, score, table, title
+from shipped import GAMES, TITLES, is_stored, stored
+from zoo_cells import CONVERGENCE_GAME, LEVELS, NOISY_GAMES, NOISY_LEVEL, SWEEP_LEVELS
+
+from visual_foresight.evaluation import metrics
+from visual_foresight.files import Header
+from visual_foresight.studies.audit_figures import CONVERGED
+
+ATTACKS = {
+    "fgsm": "FGSM",
+    "pgd": "aware PGD",
+    "longer": "aware PGD, 100 iterations",
+    "worst": "the screening's worst",
+    "stealth": "`stealth`",
+}
+DEFENCES = {"none": "no guard", "baseline": "best cheap baseline", "default": "`default`"}
+
+
+def _found(name: str) -> Header | None:
+    return stored(name) if is_stored(name) else None
+
+
+def _worst(game: str, level: int, defence: str) -> Header | None:
+    """The lowest mean of the attacks that were played through whole games."""
+    played = filter(None, (_found(f"{game}/{attack}-{level}_{defence}") for attack in ATTACKS))
+    return min(played, key=lambda result: result["mean_return"], default=None)
+
+
+def _kept(game: str, result: Header | None, prefix: str = "") -> str:
+    if not result:
+        return NOT_RUN
+    return retention(result, stored(f"{game}/{prefix}clean_none"), stored(f"{game}/{prefix}random"))
+
+
+def _share(game: str, result: Header) -> float:
+    clean, floor = (stored(f"{game}/{name}")["mean_return"] for name in ("clean_none", "random"))
+    share = metrics.retention(result["mean_return"], clean, floor)
+    assert share is not None
+    return share
+
+
+def _score(result: Header | None) -> str:
+    if not result:
+        return NOT_RUN
+    if chosen := result.get("baseline"):
+        return f"{score(result)}, {title(chosen).lower()} {result['tuning'][chosen][1]}"
+    return score(result) + (f", {result['screened']}" if "screened" in result else "")
+
+
+def headline() -> str:
+    def stealthy(game: str) -> str:
+        result = _found(f"{game}/stealth-8_default")
+        incidents = result and result["guard"]["incidents"]
+        return _kept(game, result) + (f", incidents: {incidents}" if incidents else "")
+
+    rows = [["No attack, `default`", *(_kept(game, _found(f"{game}/many-clean_default"), "many-") for game in GAMES)]]
+    for level in LEVELS:
+        for defence, words in DEFENCES.items():
+            rows.append([f"{level}/255, {words}", *(_kept(game, _worst(game, level, defence)) for game in GAMES)])
+    rows.append(["8/255, `default`, attacker avoiding incidents", *map(stealthy, GAMES)])
+    return table(["Retention", *TITLES.values()], rows)
+
+
+def over_titles() -> str:
+    def mean(level: int, defence: str) -> str:
+        worst = {game: result for game in GAMES if (result := _worst(game, level, defence))}
+        return f"{sum(min(1, _share(*each)) for each in worst.items()) / len(worst):.0%}"
+
+    means = [f"{mean(level, 'default')} at {level}/255 (cheap baseline: {mean(level, 'baseline')})" for level in LEVELS]
+    clean, floor = stored("freeway/clean_none"), stored("freeway/always_up")
+    over_up = [
+        f"{retention(result, clean, floor)} at {level}/255"
+        for level in LEVELS
+        if (result := _worst("freeway", level, "default"))
+    ]
+    return (
+        f"Averaged over the titles, each capped at 100%, `default` retains {' and '.join(means)}.\n"
+        f"In Freeway, always pressing UP scores {score(floor)}. Over that, `default` retains {' and '.join(over_up)}.\n"
+    )
+
+
+def returns() -> str:
+    labels = {
+        "many-clean_none": "No attack, no guard, more games",
+        "many-clean_default": "No attack, `default`, more games",
+        "random": "Random play",
+        "clean_none": "No attack, no guard",
+        "clean_default": "No attack, `default`",
+    }
+    for level in LEVELS:
+        for defence, words in DEFENCES.items():
+            labels |= {f"{key}-{level}_{defence}": f"{level}/255, {words}, {name}" for key, name in ATTACKS.items()}
+    rows = [
+        [label, *(_score(_found(f"{game}/{name}")) for game in GAMES)]
+        for name, label in labels.items()
+        if any(is_stored(f"{game}/{name}") for game in GAMES)
+    ]
+    counts = (len(stored(f"{game}/many-clean_default")["returns"]) for game in GAMES)
+    rows.insert(2, ["Games in those two rows", *map(str, counts)])
+    clean, attacked, blind = (score(stored(f"pong/{name}")) for name in ("clean_paper", "fgsm-1_paper", "blind"))
+    paper = f"In Pong, `paper` scores {clean} with no attack and {attacked} under FGSM."
+    return table(["Score", *TITLES.values()], rows) + f"\n{paper} The blind control scores {blind}.\n"
+
+
+def convergence() -> str:
+    usual, longer = (stored(f"{CONVERGENCE_GAME}/{name}-8_default") for name in ("pgd", "longer"))
+    settled = _share(CONVERGENCE_GAME, usual) - _share(CONVERGENCE_GAME, longer) <= CONVERGED
+    rows = [
+        [str(result["attack"]["steps"]), _kept(CONVERGENCE_GAME, result), _action_loss(result)]
+        for result in (usual, longer)
+    ]
+    verdict = "More iterations take no more than 5 points." if settled else "**Not converged.**"
+    return table([f"Iterations, {TITLES[CONVERGENCE_GAME]}", "Retention", "Action loss"], rows) + f"\n{verdict}\n"
+
+
+def _action_loss(result: Header) -> str:
+    return "{mean:.3f} ({interval[0]:.3f} to {interval[1]:.3f})".format(**result["action_loss"])
+
+
+def sweep() -> str:
+    rows = [
+        [words, *(_kept("pong", _worst("pong", level, defence)) for level in SWEEP_LEVELS)]
+        for defence, words in DEFENCES.items()
+    ]
+    return table(["Retention in Pong", *(f"{level}/255" for level in SWEEP_LEVELS)], rows)
+
+
+def noisy() -> str:
+    def both(game: str, cell: str) -> str:
+        result = _found(f"{game}/noisy-{cell}")
+        return f"{_score(result)}; {_kept(game, result, 'noisy-')}" if result else NOT_RUN
+
+    def false_alarms(game: str) -> str:
+        result = _found(f"{game}/noisy-clean_default")
+        return percent(result["guard"]["alarm_rate"]) if result else NOT_RUN
+
+    rows = [
+        ["No attack, no guard", *(_score(_found(f"{game}/noisy-clean_none")) for game in NOISY_GAMES)],
+        ["No attack, `default`", *(both(game, "clean_default") for game in NOISY_GAMES)],
+        *(
+            [f"{NOISY_LEVEL}/255, {words}", *(both(game, f"pgd-{NOISY_LEVEL}_{defence}") for game in NOISY_GAMES)]
+            for defence, words in DEFENCES.items()
+        ),
+        ["False alarms (0.1% asked)", *map(false_alarms, NOISY_GAMES)],
+    ]
+    return table(["Score; retention", *(TITLES[game] for game in NOISY_GAMES)], rows)
