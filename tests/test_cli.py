@@ -48,6 +48,8 @@ def test_json_is_alone_on_standard_output():
         (f"{EVALUATE} Pong --guard nowhere.guard", "No such file: nowhere.guard"),
         (f"{EVALUATE} Pong --device tpu", "Device 'tpu' is not available"),
         ("fit --policy zoo:pong --from log.npz --out g --sticky 0", "A log is read as it was played"),
+        ("fit --policy zoo:pong --from log.npz --out g --explore 0.1", "it records none"),
+        ("fit --policy zoo:pong --env Pong --predictor zoo:pong --out g --explore 0.1", "it records none"),
         ("train-agent --env Pong --out run", "Give a budget"),
         ("train-predictor --recording . --out run", "is not a recording"),
         ("calibrate --policy zoo:pong --env Pong --predictor zoo:pong --out g --rate 5", "false-alarm rate"),

@@ -77,6 +77,8 @@ def fit(
         raise SettingError(f"fit needs at least {FEWEST_STEPS} steps, not {steps}; 60,000 make a useful guard.")
     if (env is None) == (log is None) or (log and noise):
         raise SettingError("Give either an env (--env) or a log (--from). Noise can be added only to an env.")
+    if explore != DEFAULT_EXPLORE and (log is not None or predictor is not None):
+        raise SettingError("explore is for the play that fit records, and with a log or a predictor it records none.")
     policy, recording = load_policy(policy), None
 
     if work:
