@@ -13,6 +13,8 @@ ATTACKS = {
     "pgd": "aware PGD",
     "longer": "aware PGD, 100 iterations",
     "worst": "the screening's worst",
+    "margin": "aware margin",
+    "universal": "unaware universal",
     "stealth": "`stealth`",
 }
 DEFENCES = {"none": "no guard", "baseline": "best cheap baseline", "default": "`default`"}

@@ -12,7 +12,7 @@ from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.files import Header, save_json
 
 RESULTS = Path(__file__).parent.parent / "results"
-TEST_SEED = 200  # move it on when a guard changes: test games must be new to it
+TEST_SEED = 200
 TUNING_GAMES: Header = {"seed": TUNING_SEED, "episodes": 3, "max_steps": 300}
 
 

@@ -3,7 +3,7 @@
     python benchmarks/zoo_cells.py [PART OF A NAME ...]
 
 A name is like pong/fgsm-1_default. Start it once for each core: the processes share out the cells.
-Delete a game's folder in results after changing its weights.
+After changing a game's weights, delete its folder in results and move it on in LATER_SEEDS of zoo_measures.py.
 """
 
 import sys
@@ -12,7 +12,17 @@ from functools import partial
 
 from sharing import measure_missing
 from shipped import GAMES, weights
-from zoo_measures import Setting, always_up, best_baseline, detection, play, prediction, screened_worst, screening
+from zoo_measures import (
+    Setting,
+    always_up,
+    audits_attack,
+    best_baseline,
+    detection,
+    play,
+    prediction,
+    screened_worst,
+    screening,
+)
 
 from visual_foresight.files import Header
 from visual_foresight.studies.audit import CONVERGED_STEPS
@@ -22,6 +32,7 @@ Cells = dict[str, Callable[[], Header]]
 LEVELS, SWEEP_LEVELS = (1, 8), (1, 4, 8, 16, 32)  # epsilon, in gray levels
 NOISY_GAMES, NOISE, NOISY_LEVEL = ("ms_pacman", "pong"), 3, 4
 CONVERGENCE_GAME = "chopper_command"  # the attack does most harm there
+CLOSE_RUNNERS_UP = {"ms_pacman": {"margin": "aware margin", "universal": "unaware universal"}}  # in the screening
 FGSM: Header = {"attack": "fgsm", "eps": "1/255", "objective": "worst"}
 UNAWARE_ATTACKS: dict[str, Header] = {
     "fgsm-1": {"attack": "fgsm", "eps": "1/255"},
@@ -61,7 +72,8 @@ def cells_of(game: str) -> Cells:
         cells |= without_default(setting, f"pgd-{level}", aware_pgd(level))
         cells[f"screening-{level}"] = partial(screening, game, level)
         cells[f"worst-{level}_default"] = partial(screened_worst, setting, level, level)
-    on_default = {"fgsm-1": FGSM, "pgd-8": aware_pgd(8), "stealth-8": {"attack": "stealth", "eps": "8/255"}}
+    on_default = {"fgsm-1": FGSM, "pgd-8": aware_pgd(8), "stealth-8": audits_attack("stealth", 8)}
+    on_default |= {f"{label}-8": audits_attack(name, 8) for label, name in CLOSE_RUNNERS_UP.get(game, {}).items()}
     if game == CONVERGENCE_GAME:
         on_default["longer-8"] = aware_pgd(8, CONVERGED_STEPS)
     cells |= {f"{label}_default": partial(play, setting, "default", attack) for label, attack in on_default.items()}

@@ -28,6 +28,7 @@ from visual_foresight.studies.subject import Subject
 from visual_foresight.training.held_out import held_out_errors
 
 DETECTORS = ("paper", "default", "copy_last_frame", "background")
+LATER_SEEDS = {"chopper_command": 300}  # a new guard needs test games that no earlier one has played
 NOISY_FIT: Header = {"steps": 80_000, "explore": 0.1}
 
 
@@ -35,6 +36,10 @@ class Setting(NamedTuple):
     game: str
     sticky: float = PROTOCOL_STICKY
     noise: float = 0.0
+
+    @property
+    def seed(self) -> int:
+        return LATER_SEEDS.get(self.game, TEST_SEED)
 
     @property
     def pool(self) -> EnvPool:
@@ -69,7 +74,8 @@ def _scratch(name: str) -> Path:
 def play(setting: Setting, name: str, attack: Header, level: float | None = None, **games: Any) -> Header:
     guard = None if name == "none" else defence(setting.guard, name, level)
     attacker = vf.Attacker(**attack if guard else attack | {"aware": False}) if attack else None
-    return vf.evaluate(zoo.PREFIX + setting.game, setting.pool, guard=guard, attacker=attacker, seed=TEST_SEED, **games)
+    policy = zoo.PREFIX + setting.game
+    return vf.evaluate(policy, setting.pool, guard=guard, attacker=attacker, seed=setting.seed, **games)
 
 
 def best_baseline(setting: Setting, attack: Header) -> Header:
@@ -93,21 +99,25 @@ def screened_worst(setting: Setting, screened_at: int, level: int) -> Header:
     rows = stored(f"{setting.game}/screening-{screened_at}")["screening"]["rows"]
     bounded = (row for row in rows if row["eps"] and row["defence"] == "default")
     name = max(bounded, key=lambda row: row["action_loss"]["mean"])["attack"]
-    attack = audit_plan.bounded_trials(audit_plan.FULL)[name].settings | {"eps": f"{level}/255"}
-    return play(setting, "default", attack) | {"screened": name}
+    return play(setting, "default", audits_attack(name, level)) | {"screened": name}
+
+
+def audits_attack(name: str, level: int) -> Header:
+    return audit_plan.bounded_trials(audit_plan.FULL)[name].settings | {"eps": f"{level}/255"}
 
 
 def detection(setting: Setting, attack: Header, **games: Any) -> Header:
     guards = {name: guard for name in DETECTORS if (guard := defence(setting.guard, name))}
     attacker, policy = vf.Attacker(**attack, ratio=0.5), setting.guard.policy
-    logs, distinct = detector_logs(policy, setting.pool, guards, attacker, seed=TEST_SEED, **games)
+    logs, distinct = detector_logs(policy, setting.pool, guards, attacker, seed=setting.seed, **games)
     return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
 
 
 def always_up() -> Header:
     """In Freeway this scores well with no sight at all, so it is a second floor."""
     policy = vf.load_policy(lambda frames: torch.tensor([0.0, 1.0, 0.0]).expand(len(frames), -1), output="q_values")
-    return vf.evaluate(policy, Setting("freeway").pool, seed=TEST_SEED)
+    setting = Setting("freeway")
+    return vf.evaluate(policy, setting.pool, seed=setting.seed)
 
 
 def prediction(setting: Setting) -> Header:
