@@ -6,8 +6,6 @@ from visual_foresight.evaluation import metrics
 from visual_foresight.files import Header
 from visual_foresight.studies.audit_figures import WEAK_ATTACK
 
-NOT_RUN = "not run"
-
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (heading, ["---"] * len(heading), *rows))

@@ -1,6 +1,6 @@
 """The tables of whole games played by the shipped agents."""
 
-from formatting import NOT_RUN, percent, retention, score, table, title
+from formatting import percent, retention, score, table, title
 from shipped import GAMES, TITLES, is_stored, stored
 from zoo_cells import CONVERGENCE_GAME, LEVELS, NOISY_GAMES, NOISY_LEVEL, SWEEP_LEVELS
 
@@ -18,6 +18,7 @@ ATTACKS = {
     "stealth": "`stealth`",
 }
 DEFENCES = {"none": "no guard", "baseline": "best cheap baseline", "default": "`default`"}
+NOT_RUN = "not run"
 
 
 def _found(name: str) -> Header | None:
