@@ -3,17 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-cuda lint
 
 demo: $(VENV)/.installed
 	$(BIN)/foresight demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 # Needs Chromium or Chrome on the PATH, and for the Ray cluster, Linux with `unshare` and `ip`.
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -m slow
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -m slow
+
+# Needs a GPU, and a CUDA build of torch.
+test-cuda: $(VENV)/.installed-dev
+	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
+	$(BIN)/pytest tests/test_cuda.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

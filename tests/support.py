@@ -87,7 +87,7 @@ class CatchPolicy(torch.nn.Module):
         self.gain = torch.nn.Parameter(torch.tensor(gain))
 
     def forward(self, stacks):
-        frame, columns = stacks[:, -1] - 40 / 255, torch.arange(22.0) - 11
+        frame, columns = stacks[:, -1] - 40 / 255, torch.arange(22.0, device=stacks.device) - 11
         gap = self.gain * (frame[:, :17].sum(1) - frame[:, 17]) @ columns
         return torch.stack([-gap, torch.full_like(gap, 0.4), gap], dim=1)
 

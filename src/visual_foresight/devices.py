@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -26,6 +27,21 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 on a GPU that has it. Most CPUs emulate it, slowly."""
     is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast("cuda", torch.bfloat16, enabled=is_native)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Unless told otherwise, CUDA rounds a convolution's inputs to 10 bits, which blurs Q-values that lie close."""
+    cudnn: Any = torch.backends.cudnn
+    owner, name, exact = (
+        (cudnn.conv, "fp32_precision", "ieee") if hasattr(cudnn, "conv") else (cudnn, "allow_tf32", False)
+    )
+    before = getattr(owner, name)
+    setattr(owner, name, exact)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def keep_freed_memory() -> None:

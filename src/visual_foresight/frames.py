@@ -52,9 +52,15 @@ def straight_through(value: Tensor, stand_in: Tensor) -> Tensor:
     return value.detach() + (stand_in - stand_in.detach()) if stand_in.requires_grad else value
 
 
+def from_levels(levels: Tensor) -> Tensor:
+    """Gray levels on the scale of 0 to 1, with the same bits on every device, since frames are compared exactly."""
+    # Given a plain number, CUDA multiplies by its reciprocal.
+    return levels / (255 if levels.is_cpu else levels.new_full((), 255))
+
+
 def to_gray_levels(batch: Tensor) -> Tensor:
     """The nearest 8-bit frames. Gradients pass as if nothing was rounded."""
-    return straight_through((batch.detach().clamp(0, 1) * 255).round() / 255, batch)
+    return straight_through(from_levels((batch.detach().clamp(0, 1) * 255).round()), batch)
 
 
 def pushed(frames: Tensor, newest: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from visual_foresight.devices import full_precision
 from visual_foresight.errors import MismatchError, ObservationError, SettingError, unknown
 from visual_foresight.frames import as_array, refuse_byte_scale
 from visual_foresight.policies.outputs import Continuous, Discrete
@@ -41,7 +42,7 @@ class Policy:
     def __call__(self, batch: Tensor) -> Tensor:
         """The network's outputs for a float batch in [0, 1]."""
         batch = batch * self.input_range  # always a new tensor: users' networks may scale their input in place
-        with FastPixelGradients() if batch.requires_grad else nullcontext():
+        with full_precision() if batch.is_cuda else FastPixelGradients() if batch.requires_grad else nullcontext():
             return self.network(batch)
 
     @cached_property

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from visual_foresight.attacks.ascent import ascent
 from visual_foresight.attacks.scene import GuardView, Scene, Track
-from visual_foresight.frames import per_game, pushed, to_gray_levels
+from visual_foresight.frames import from_levels, per_game, pushed, to_gray_levels
 from visual_foresight.guard.core import Core
 from visual_foresight.guard.presets import standard_presets
 from visual_foresight.policies.policy import Policy
@@ -94,7 +94,8 @@ class Hardening:
         self._places[group] = torch.from_numpy(places)
         device = self._network.background.device
         batch = self._windows.batch(places, self._depth, 1, device)
-        return batch, per_game(torch.from_numpy(going).to(device), self._histories[group].to(device) / 255, batch.past)
+        histories = from_levels(self._histories[group].to(device))
+        return batch, per_game(torch.from_numpy(going).to(device), histories, batch.past)
 
 
 def _attacked(scene: Scene, start: Tensor, objective: str) -> Tensor:
