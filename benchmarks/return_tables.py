@@ -1,8 +1,10 @@
 """The tables of whole games played by the shipped agents."""
 
 from formatting import percent, retention, score, table, title
+from sharing import RESULTS
 from shipped import GAMES, TITLES, is_stored, stored
 from zoo_cells import CONVERGENCE_GAME, LEVELS, NOISY_GAMES, NOISY_LEVEL, SWEEP_LEVELS
+from zoo_measures import DETECTORS
 
 from visual_foresight.evaluation import metrics
 from visual_foresight.files import Header
@@ -139,6 +141,15 @@ def noisy() -> str:
         result = _found(f"{game}/noisy-clean_default")
         return percent(result["guard"]["alarm_rate"]) if result else NOT_RUN
 
+    def precisions(game: str) -> str:
+        result = _found(f"{game}/noisy-detection")
+        return " / ".join(f"{result[name]['average_precision']:.3f}" for name in DETECTORS) if result else NOT_RUN
+
+    for game in NOISY_GAMES:
+        if len({stored(f"{game}/{path.stem}")["fitted_guard"] for path in (RESULTS / game).glob("noisy-*.json")}) > 1:
+            raise SystemExit(
+                f"results/{game}/noisy-* were measured with several guards. Delete them and measure again."
+            )
     rows = [
         ["No attack, no guard", *(_score(_found(f"{game}/noisy-clean_none")) for game in NOISY_GAMES)],
         ["No attack, `default`", *(both(game, "clean_default") for game in NOISY_GAMES)],
@@ -147,5 +158,6 @@ def noisy() -> str:
             for defence, words in DEFENCES.items()
         ),
         ["False alarms (0.1% asked)", *map(false_alarms, NOISY_GAMES)],
+        [f"AP under FGSM: {' / '.join(map(title, DETECTORS))}", *map(precisions, NOISY_GAMES)],
     ]
     return table(["Score; retention", *(TITLES[game] for game in NOISY_GAMES)], rows)

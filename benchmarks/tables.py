@@ -10,10 +10,11 @@ from pathlib import Path
 import own_tables
 import return_tables
 import speed_tables
+import study_results
 import zoo_tables
 
 ROOT = Path(__file__).parent.parent
-SOURCES = (return_tables, zoo_tables, own_tables, speed_tables)
+SOURCES = (return_tables, zoo_tables, own_tables, speed_tables, study_results)
 
 
 def main(check: bool) -> None:

@@ -18,14 +18,18 @@ from zoo_measures import (
     audits_attack,
     best_baseline,
     detection,
+    fitted_for_noise,
     play,
     prediction,
     screened_worst,
     screening,
+    study,
 )
 
+from visual_foresight.devices import pick_device
 from visual_foresight.files import Header
 from visual_foresight.studies.audit import CONVERGED_STEPS
+from visual_foresight.studies.cells import checksum
 
 Cells = dict[str, Callable[[], Header]]
 
@@ -81,7 +85,7 @@ def cells_of(game: str) -> Cells:
         cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)
     for label, attack in BURSTS.items():
         cells[f"bursts_{label}"] = partial(play, setting, "default", attack | {"burst": 50}, **SHORT_GAMES)
-    return cells
+    return cells | {"study": partial(study, game)}
 
 
 def noisy_cells(game: str) -> Cells:
@@ -89,7 +93,12 @@ def noisy_cells(game: str) -> Cells:
     cells = unattacked(setting, "noisy-") | without_default(setting, label, attack)
     cells[f"{label}_default"] = partial(play, setting, "default", attack)
     unaware = {"attack": "fgsm", "eps": attack["eps"]}
-    return cells | {"noisy-detection": partial(detection, setting, unaware, **SHORT_GAMES)}
+    cells["noisy-detection"] = partial(detection, setting, unaware, **SHORT_GAMES)
+
+    def with_fitted_guard(measure: Callable[[], Header]) -> Header:
+        return measure() | {"fitted_guard": checksum(fitted_for_noise(game, NOISE))}
+
+    return {name: partial(with_fitted_guard, cell) for name, cell in cells.items()}
 
 
 def cells_of_pong_alone() -> Cells:
@@ -114,7 +123,7 @@ def cells_of_pong_alone() -> Cells:
 
 def with_weights(name: str, measure: Callable[[], Header]) -> Header:
     result = measure()
-    return result | {"weights": weights(name, result)}
+    return result | {"weights": weights(name, result), "device": pick_device().type}
 
 
 if __name__ == "__main__":

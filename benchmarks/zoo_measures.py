@@ -1,6 +1,7 @@
 """The kinds of measurement that are made on the shipped agents."""
 
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +18,14 @@ from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.record import record
-from visual_foresight.files import Header
+from visual_foresight.files import Header, load_json
 from visual_foresight.guard.baselines import RECOVERING, defence
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import split
 from visual_foresight.studies import audit_plan
 from visual_foresight.studies.audit import run_audit
+from visual_foresight.studies.design import SCALES
+from visual_foresight.studies.reproduce import RESULT, run_study
 from visual_foresight.studies.study_training import best_level
 from visual_foresight.studies.subject import Subject
 from visual_foresight.training.held_out import held_out_errors
@@ -58,13 +61,16 @@ def _pool(setting: Setting) -> EnvPool:
 @cache
 def _guard(game: str, noise: float) -> vf.Guard:
     """The shipped one, or for a noisy camera, one that is fitted when it is first needed."""
-    if not noise:
-        return vf.Guard.load(zoo.PREFIX + game)
+    name = zoo.PREFIX + game
+    return vf.Guard.load(fitted_for_noise(game, noise) if noise else name, name)
+
+
+def fitted_for_noise(game: str, noise: float) -> Path:
     path = _scratch(f"{game}-noise-{noise}.guard")
     with filelock.FileLock(f"{path}.lock"):
         if not path.exists():
             vf.fit(zoo.PREFIX + game, game, noise=noise, **NOISY_FIT).save(path)
-    return vf.Guard.load(path)
+    return path
 
 
 def _scratch(name: str) -> Path:
@@ -111,6 +117,15 @@ def detection(setting: Setting, attack: Header, **games: Any) -> Header:
     attacker, policy = vf.Attacker(**attack, ratio=0.5), setting.guard.policy
     logs, distinct = detector_logs(policy, setting.pool, guards, attacker, seed=setting.seed, **games)
     return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
+
+
+def study(game: str) -> Header:
+    """One game's share of `foresight reproduce`. It goes on where it stopped."""
+    folder = _scratch(f"study-{game}")
+    if failures := run_study(replace(SCALES["standard"], games=(game,)), folder, jobs=1)["failures"]:
+        raise SystemExit(f"Cells of {game} failed: {failures}")
+    found = load_json(folder / RESULT, "study")
+    return {key: found[key] for key in ("design", "results")}
 
 
 def always_up() -> Header:

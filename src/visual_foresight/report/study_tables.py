@@ -209,5 +209,5 @@ def differences(design: Header) -> list[str]:
         f"The autoencoder is a compact one with a bottleneck, trained for {design['autoencoder_updates']:,} updates.",
         f"The dropout agent goes on from the usual one for {design['dropout_steps']:,} steps. "
         "Each pass keeps its mask between steps.",
-        f"There are {design['runs']} runs, each one game of at most {design['max_steps']:,} steps.",
+        f"Runs: {design['runs']}, each one game of at most {design['max_steps']:,} steps.",
     ]

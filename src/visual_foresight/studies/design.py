@@ -29,7 +29,7 @@ class Design:
     attacks: tuple[str, ...] = ("fgsm", "bim", "cw")
     eps: float = 0.003
     runs: int = 5
-    seed: int = 0
+    seed: int = 400  # no figure that shaped the shipped guards used these games
     max_steps: int = 6000
     agents: int = 1
     agent_steps: int = 0  # 0 takes the shipped agents

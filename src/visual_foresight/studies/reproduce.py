@@ -60,7 +60,7 @@ def run_study(
             require_empty(folder)
         with workers(jobs, ray) as chosen:
             runner = Runner(Store(folder), chosen)
-            runner.run("Running the study", cells)
+            runner.run("Running the study", (cell for _, cell in measurements))
         results = [place | result for place, cell in measurements if (result := runner.result(cell))]
         study = {
             "version": version("visual-foresight"),

@@ -1,0 +1,104 @@
+"""The tables of the standard study, from its stored games. Run as a script, it draws the figures into docs."""
+
+from functools import cache
+from itertools import product
+
+from formatting import points, table
+from sharing import RESULTS
+from shipped import TITLES, is_stored, stored
+
+from visual_foresight.files import Header, write_atomically
+from visual_foresight.report import study_tables
+from visual_foresight.report.pages import figure_bytes
+from visual_foresight.report.study_figures import STYLES, figures
+from visual_foresight.studies.design import SCALES
+from visual_foresight.studies.reproduce import DEFENCES
+
+USUAL = (
+    "paper",
+    "squeezing",
+    "autoencoder_error",
+    "autoencoder_divergence",
+    "default",
+    "background",
+    "copy_last_frame",
+)
+DROPOUT = ("paper", "dropout_10", "dropout_20", "dropout_30")
+ATTACKS = {"fgsm": "FGSM", "bim": "BIM", "cw": "CW"}
+
+
+@cache
+def _study() -> Header:
+    """The games that are stored, as one study, in the paper's order."""
+    names = {title: f"{game}/study" for game, title in TITLES.items()}
+    parts = {game: stored(names[game]) for game in SCALES["standard"].games if is_stored(names[game])}
+    designs = [part["design"] | {"games": list(parts)} for part in parts.values()]
+    if any(design != designs[0] for design in designs):
+        raise SystemExit("The stored games of the study have different settings.")
+    return {"design": designs[0], "results": [result for part in parts.values() for result in part["results"]]}
+
+
+def _label(name: str) -> str:
+    return name.replace("_", ", ") + " passes" if name.startswith("dropout") else str(STYLES[name]["label"])
+
+
+def study_claims() -> str:
+    rows = [[row["claim"], row["here"], f"**{row['holds']}**"] for row in study_tables.claims_table(_study())]
+    missing = [game for game in SCALES["standard"].games if game not in _study()["design"]["games"]]
+    caveat = f"**Not run, and left out of every claim: {', '.join(missing)}.**\n\n" if missing else ""
+    return caveat + table(["The paper's claim", "Here", "Holds"], rows)
+
+
+def study_differences() -> str:
+    return "".join(f"- {difference}\n" for difference in study_tables.differences(_study()["design"]))
+
+
+def _precision_table(victim: str, detectors: tuple[str, ...]) -> str:
+    found = {
+        (row["game"], row["attack"], row["detector"], row["surface"]): row
+        for row in study_tables.detection_table(_study())
+        if row["victim"] == victim
+    }
+
+    def both_surfaces(game: str, attack: str, name: str) -> str:
+        precisions = (found[game, attack, name, surface]["average_precision"] for surface in ("stack", "sensor"))
+        return " / ".join("undefined" if each is None else f"{each:.2f}" for each in precisions)
+
+    rows = []
+    for game, attack in product(_study()["design"]["games"], ATTACKS):
+        ours = found[game, attack, "paper", "stack"]
+        counts = "{chance_level:.2f}; {positives:,} / {negatives:,} [{distinct_games}]".format(**ours)
+        by_eye = [f"{ours['paper_read_by_eye']:.2f}"] if victim == "usual" else []
+        precisions = (both_surfaces(game, attack, name) for name in detectors)
+        rows.append([f"{game}, {ATTACKS[attack]}", *by_eye, *precisions, counts])
+    heading = ["AP", *["the paper, by eye"] * (victim == "usual"), *map(_label, detectors)]
+    return table([*heading, "chance; positives / negatives [distinct games]"], rows)
+
+
+def study_detection() -> str:
+    return _precision_table("usual", USUAL)
+
+
+def study_dropout() -> str:
+    return _precision_table("dropout", DROPOUT)
+
+
+def study_recovery() -> str:
+    found = {(row["game"], row["defence"], row["ratio"]): row for row in study_tables.recovery_table(_study())}
+
+    def score(row: Header) -> str:
+        cut = f", {row['cut_games']} cut" if row["cut_games"] else ""
+        return f"{points(row['mean_return'])} ({points(row['low'])} to {points(row['high'])}){cut}"
+
+    games = _study()["design"]["games"]
+    shown = [("No attack", 0.0, name) for name in ("none", "paper")] + [("Attacked", 1.0, name) for name in DEFENCES]
+    rows = [
+        [f"{words}: {_label(name)}", *(score(found[game, name, ratio]) for game in games)]
+        for words, ratio, name in shown
+    ]
+    return table(["Score", *games], rows)
+
+
+if __name__ == "__main__":
+    for name, figure in figures(_study()).items():
+        write_atomically(RESULTS.parent / "docs" / f"{name}.svg", figure_bytes(figure, "svg"))
