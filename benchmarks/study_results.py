@@ -24,18 +24,22 @@ USUAL = (
     "copy_last_frame",
 )
 DROPOUT = ("paper", "dropout_10", "dropout_20", "dropout_30")
+QUALITY = "pong/quality"  # Figure 7
 ATTACKS = {"fgsm": "FGSM", "bim": "BIM", "cw": "CW"}
 
 
 @cache
 def _study() -> Header:
-    """The games that are stored, as one study, in the paper's order."""
+    """The shares that are stored, as one study, with its games in the paper's order."""
     names = {title: f"{game}/study" for game, title in TITLES.items()}
-    parts = {game: stored(names[game]) for game in SCALES["standard"].games if is_stored(names[game])}
-    designs = [part["design"] | {"games": list(parts)} for part in parts.values()]
+    games = [game for game in SCALES["standard"].games if is_stored(names[game])]
+    parts = [stored(name) for name in (*map(names.get, games), QUALITY) if is_stored(name)]
+    whole = {"games": games, "figures": sorted({figure for part in parts for figure in part["design"]["figures"]})}
+    designs = [part["design"] | whole for part in parts]
     if any(design != designs[0] for design in designs):
-        raise SystemExit("The stored games of the study have different settings.")
-    return {"design": designs[0], "results": [result for part in parts.values() for result in part["results"]]}
+        raise SystemExit("The stored shares of the study have different settings.")
+    joined = {key: [each for part in parts for each in part[key]] for key in ("results", "preparation")}
+    return {"design": designs[0], **joined}
 
 
 def _label(name: str) -> str:

@@ -85,7 +85,7 @@ def cells_of(game: str) -> Cells:
         cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)
     for label, attack in BURSTS.items():
         cells[f"bursts_{label}"] = partial(play, setting, "default", attack | {"burst": 50}, **SHORT_GAMES)
-    return cells | {"study": partial(study, game)}
+    return cells | {"study": partial(study, game, (4, 5, 6))}
 
 
 def noisy_cells(game: str) -> Cells:
@@ -108,6 +108,7 @@ def cells_of_pong_alone() -> Cells:
         "fgsm-1_paper": partial(play, setting, "paper", FGSM),
         "blind": partial(play, setting, "blind", {}),
         "prediction": partial(prediction, papers),
+        "quality": partial(study, "pong", (7,)),
     }
     for level in sorted({*SWEEP_LEVELS} - {*LEVELS}):
         cells |= without_default(setting, f"pgd-{level}", aware_pgd(level))

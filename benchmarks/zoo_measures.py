@@ -18,7 +18,7 @@ from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.record import record
-from visual_foresight.files import Header, load_json
+from visual_foresight.files import Header, load_json, load_tensors
 from visual_foresight.guard.baselines import RECOVERING, defence
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import split
@@ -28,7 +28,9 @@ from visual_foresight.studies.design import SCALES
 from visual_foresight.studies.reproduce import RESULT, run_study
 from visual_foresight.studies.study_training import best_level
 from visual_foresight.studies.subject import Subject
+from visual_foresight.training.dqn import AGENT_FILE
 from visual_foresight.training.held_out import held_out_errors
+from visual_foresight.training.predictor import PREDICTOR_FILE
 
 DETECTORS = ("paper", "default", "copy_last_frame", "background")
 LATER_SEEDS = {"chopper_command": 300}  # a new guard needs test games that no earlier one has played
@@ -119,13 +121,17 @@ def detection(setting: Setting, attack: Header, **games: Any) -> Header:
     return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
 
 
-def study(game: str) -> Header:
-    """One game's share of `foresight reproduce`. It goes on where it stopped."""
-    folder = _scratch(f"study-{game}")
-    if failures := run_study(replace(SCALES["standard"], games=(game,)), folder, jobs=1)["failures"]:
+def study(game: str, figures: tuple[int, ...]) -> Header:
+    """A share of `foresight reproduce`, with the minutes that each training took. It goes on where it stopped."""
+    folder = _scratch(f"study-{game}-{figures[0]}")
+    if failures := run_study(replace(SCALES["standard"], games=(game,), figures=figures), folder, jobs=1)["failures"]:
         raise SystemExit(f"Cells of {game} failed: {failures}")
     found = load_json(folder / RESULT, "study")
-    return {key: found[key] for key in ("design", "results")}
+    for cell in found["preparation"]:
+        for name, kind in ((AGENT_FILE, "agent"), (PREDICTOR_FILE, "predictor")):
+            if name in cell["files"]:
+                cell["minutes"] = load_tensors(folder / "files" / cell["key"] / name, kind)[0]["training"]["minutes"]
+    return {key: found[key] for key in ("design", "results", "preparation")}
 
 
 def always_up() -> Header:

@@ -25,6 +25,7 @@ from visual_foresight.report.study_tables import claims_table
 from visual_foresight.studies import study_training
 from visual_foresight.studies.cells import Cell, Product, Store
 from visual_foresight.studies.design import SCALES, read_design
+from visual_foresight.studies.reproduce import run_study
 from visual_foresight.studies.runner import Runner
 from visual_foresight.studies.workers import workers
 
@@ -149,6 +150,7 @@ def test_a_study_file_reads_the_same_however_it_was_saved(tmp_path, data):
         ("games = [1]", "text in quotes"),
         ("attacks = ['stealth']", "know of none"),
         ("agents = 9000\nagent_steps = 1", "limit is 100,000"),
+        ("figures = [4, 8]", "between 4 and 7"),
         ("games = [", "Invalid"),
         ("", "sets nothing"),
     ],
@@ -162,6 +164,16 @@ def test_a_wrong_study_file_is_refused_with_the_cause(tmp_path, text, cause):
 def test_the_papers_scale_gives_its_cost_and_does_nothing(tmp_path):
     assert foresight("reproduce", "--scale", "paper", "--out", tmp_path / "out", "--dry-run")["core_hours"] > 1000
     assert not list(tmp_path.iterdir())
+
+
+def test_a_study_of_one_figure_has_only_the_cells_that_it_needs(tmp_path):
+    def plan(text):
+        (tmp_path / "study.toml").write_text(text)
+        return run_study(read_design("smoke", tmp_path / "study.toml"), tmp_path / "out", dry_run=True)
+
+    assert plan("figures = 5")["cells"] == 3  # the autoencoder, the tuning and the timeline
+    with pytest.raises(SettingError, match="measures nothing"):
+        plan("figures = 5\ngames = 'Seaquest'")
 
 
 @pytest.fixture(scope="module")
@@ -184,6 +196,8 @@ def smoke(tmp_path_factory):
 def test_the_smoke_study_has_every_figure_and_agrees_with_evaluate(smoke, tmp_path):
     out, study = smoke
     assert study["failures"] == []
+    prepared = {each["cell"]: each for each in study["preparation"]}
+    assert set(prepared["dropout tuning Pong 0"]["thresholds"]) == {"paper", "dropout_10", "dropout_20", "dropout_30"}
     foresight("report", out / "study.json", "--out", tmp_path)
     for name in ["report.html", *(f"figures/figure{number}.{kind}" for number in "4567" for kind in ("svg", "pdf"))]:
         assert (tmp_path / name).read_bytes() == (out / name).read_bytes()

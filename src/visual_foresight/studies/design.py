@@ -14,6 +14,7 @@ from visual_foresight.files import StrPath, reading, require_file
 from visual_foresight.training.calibrate import require_rate
 
 PREDICTORS = ("shipped", "compact", "paper")
+FIGURES = (4, 5, 6, 7)
 MAY_BE_ZERO = ("seed", "agent_steps", "compact_quality_updates", "paper_quality_updates")
 MOST_CELLS, MOST_FILE_BYTES = 100_000, 2**20
 FEWEST_SNAPSHOT_UPDATES = 8
@@ -25,6 +26,7 @@ class Design:
     """The defaults are the scale `standard`."""
 
     title: str = "The study of Lin et al. 2017"
+    figures: tuple[int, ...] = FIGURES
     games: tuple[str, ...] = ("Pong", "Seaquest", "Freeway", "ChopperCommand", "MsPacman")
     attacks: tuple[str, ...] = ("fgsm", "bim", "cw")
     eps: float = 0.003
@@ -60,6 +62,8 @@ class Design:
         object.__setattr__(self, "quality_game", game_name(rom_name(self.quality_game)))
         if not (self.games and self.attacks and self.ratios):
             raise SettingError("A study needs at least one game, one attack and one ratio.")
+        for figure in self.figures:
+            require_between("A figure", figure, FIGURES[0], FIGURES[-1])
         if (cells := len(self.games) * self.agents * (4 * len(self.attacks) + 8 * len(self.ratios))) > MOST_CELLS:
             raise SettingError(f"The study would have {cells:,} cells, and the limit is {MOST_CELLS:,}.")
         for attack in self.attacks:

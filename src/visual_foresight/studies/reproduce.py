@@ -8,6 +8,7 @@ from pathlib import Path
 
 from visual_foresight import zoo
 from visual_foresight.envs.games import rom_name
+from visual_foresight.errors import SettingError
 from visual_foresight.files import Header, StrPath, load_json, save_json
 from visual_foresight.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.progress import say
@@ -26,6 +27,7 @@ RESULT = "study.json"
 SURFACES = ("stack", "sensor")
 DEFENCES = ("none", "paper", "paper_random", "squeezing", "squeezing_random", "default", "dead_band", "gray_levels")
 DROPOUT = 0.2
+FIGURE_NUMBERS = {"detection": 4, "timeline": 5, "recovery": 6, "quality": 7}
 
 # Rough seconds on one core of a recent server, for the estimate.
 SECONDS_PER_UPDATE = {"compact": 0.085, "paper": 0.55, "autoencoder": 0.04}
@@ -47,7 +49,11 @@ Measurement = tuple[Header, Cell]  # where its result goes in the figures
 def run_study(
     design: Design, out: StrPath, *, jobs: int | None = None, ray: str | None = None, dry_run: bool = False
 ) -> Header:
-    measurements = list(_measurements(design))
+    measurements = [each for each in _measurements(design) if FIGURE_NUMBERS[each[0]["figure"]] in design.figures]
+    if not measurements:
+        raise SettingError(
+            "The study measures nothing. Name a figure; 5 and 7 need their timeline_games and quality_game in games."
+        )
     cells = list({cell.key: cell for _, each in measurements for cell in _with_needs(each)}.values())
     plan = {"cells": len(cells), "core_hours": round(sum(map(_seconds, cells)) / 3600, 2)}
     say(f"The study has {plan['cells']:,} cells, and takes roughly {plan['core_hours']:,.1f} core-hours in all.")
@@ -60,12 +66,18 @@ def run_study(
             require_empty(folder)
         with workers(jobs, ray) as chosen:
             runner = Runner(Store(folder), chosen)
-            runner.run("Running the study", (cell for _, cell in measurements))
+            # Longest first, so that no core is left training alone at the end.
+            runner.run("Running the study", sorted(cells, key=_seconds, reverse=True))
         results = [place | result for place, cell in measurements if (result := runner.result(cell))]
         study = {
             "version": version("visual-foresight"),
             "design": asdict(design),
             "results": results,
+            "preparation": [
+                {"cell": cell.label, "key": cell.key} | result
+                for cell in cells
+                if cell.job.__name__ not in FIGURE_NUMBERS and (result := runner.result(cell))
+            ],
             "failures": runner.failures,
         }
         save_json(folder / RESULT, "study", study)
@@ -115,7 +127,8 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs]:
     def with_tuning(inputs: Inputs) -> Inputs:
         names = ("eps", "tuning_steps", "calibration_steps", "recovery_rate")
         settings = {"game": game, "surface": design.recovery_surface} | {name: getattr(design, name) for name in names}
-        tuned = Cell(f"tuning {game} {seed}", training.tune, settings, inputs | {"predictor": predictor})
+        label = f"{'dropout ' * ('autoencoder' not in inputs)}tuning {game} {seed}"
+        tuned = Cell(label, training.tune, settings, inputs | {"predictor": predictor})
         return inputs | {"guard": Product(tuned, GUARD), "tuned": Product(tuned, TUNED)}
 
     name = zoo.PREFIX + rom_name(game)
