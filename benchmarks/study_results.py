@@ -33,7 +33,7 @@ def _study() -> Header:
     """The shares that are stored, as one study, with its games in the paper's order."""
     names = {title: f"{game}/study" for game, title in TITLES.items()}
     games = [game for game in SCALES["standard"].games if is_stored(names[game])]
-    parts = [stored(name) for name in (*map(names.get, games), QUALITY) if is_stored(name)]
+    parts = [stored(name) for name in (*(names[game] for game in games), QUALITY) if is_stored(name)]
     whole = {"games": games, "figures": sorted({figure for part in parts for figure in part["design"]["figures"]})}
     designs = [part["design"] | whole for part in parts]
     if any(design != designs[0] for design in designs):
