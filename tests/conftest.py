@@ -58,7 +58,8 @@ def catch_guard_file(catch_policy, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def steered_guard():
-    return vf.fit(vf.load_policy(SteeredPolicy(), output="actions"), Steered, steps=2000, rate=0.02)
+    """With half of these steps, some seeds and processors leave a corrector that still harms play."""
+    return vf.fit(vf.load_policy(SteeredPolicy(), output="actions"), Steered, steps=4000, rate=0.02)
 
 
 @pytest.fixture(scope="session")
