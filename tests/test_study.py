@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from visual_foresight.evaluation import metrics
 from visual_foresight.guard.rivals import DropoutUncertainty, squeezed
 from visual_foresight.policies.dqn import DQN, load_agent
 from visual_foresight.report.study_tables import claims_table
+from visual_foresight.studies import runner as runner_module
 from visual_foresight.studies import study_training
 from visual_foresight.studies.cells import Cell, Product, Store
 from visual_foresight.studies.design import SCALES, read_design
@@ -73,10 +75,10 @@ def write(settings, inputs, work):
     return {"files": ["text"], "text": (work / "text").read_text(), "at": time.time_ns()}
 
 
-def run(folder, cells, jobs=1):
+def run(folder, cells, jobs=1, **settings):
     with workers(jobs) as chosen:
         runner = Runner(Store(folder), chosen)
-        runner.run("Testing", cells)
+        runner.run("Testing", cells, **settings)
     return [runner.result(cell) for cell in cells], runner.failures
 
 
@@ -102,6 +104,15 @@ def test_a_failed_cell_takes_only_those_that_need_it(tmp_path):
     )
     assert [result and result["text"] for result in results] == [None, "z"]
     assert failures == [{"cell": "bad", "error": "as asked"}, {"cell": "after", "error": "it needs bad, which failed"}]
+
+
+def test_costly_cells_run_first_and_count_for_more_progress(tmp_path, monkeypatch):
+    shares = []
+    monkeypatch.setattr(runner_module, "progress", lambda label: nullcontext(lambda share, note: shares.append(share)))
+    cells = [Cell(text, write, {"text": text}) for text in ("a", "bbb")]
+    (short, long), _ = run(tmp_path, cells, cost=lambda cell: len(cell.label))
+    assert long["at"] < short["at"]
+    assert shares == [0.75, 1]
 
 
 @pytest.mark.slow

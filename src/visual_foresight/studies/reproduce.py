@@ -66,8 +66,7 @@ def run_study(
             require_empty(folder)
         with workers(jobs, ray) as chosen:
             runner = Runner(Store(folder), chosen)
-            # Longest first, so that no core is left training alone at the end.
-            runner.run("Running the study", sorted(cells, key=_seconds, reverse=True))
+            runner.run("Running the study", cells, _seconds)
         results = [place | result for place, cell in measurements if (result := runner.result(cell))]
         study = {
             "version": version("visual-foresight"),

@@ -1,6 +1,6 @@
 """Runs the cells that are not stored yet. One that fails takes only those that need it along."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 
@@ -25,11 +25,12 @@ class Runner:
     def result(self, cell: Cell) -> Header | None:
         return self._store[cell] if self._store.has(cell) else None
 
-    def run(self, label: str, cells: Iterable[Cell]) -> None:
-        waiting = {cell.key: cell for cell in self._missing(cells)}
+    def run(self, label: str, cells: Iterable[Cell], cost: Callable[[Cell], float] = lambda cell: 1) -> None:
+        """The costliest first, so that no core is left working alone at the end. Progress is counted in cost."""
+        waiting = {cell.key: cell for cell in sorted(self._missing(cells), key=cost, reverse=True)}
         running: dict[Future[Outcome], Cell] = {}
         losses: list[str] = []
-        total = len(waiting)
+        total, total_cost = len(waiting), sum(map(cost, waiting.values()))
         with progress(label) as report:
             while waiting or running:
                 self._start(waiting, running)
@@ -42,8 +43,8 @@ class Runner:
                         waiting[cell.key] = cell
                     else:
                         self._fail(cell, _in_words(error))
-                done = total - len(waiting) - len(running)
-                report(done / total, f"{done} of {total} cells")
+                left = [*waiting.values(), *running.values()]
+                report(1 - sum(map(cost, left)) / total_cost, f"{total - len(left)} of {total} cells")
 
     def _missing(self, cells: Iterable[Cell]) -> Iterator[Cell]:
         """Each after the cells that it needs."""
