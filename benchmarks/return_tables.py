@@ -116,7 +116,7 @@ def convergence() -> str:
         [str(result["attack"]["steps"]), _kept(CONVERGENCE_GAME, result), _action_loss(result)]
         for result in (usual, longer)
     ]
-    verdict = "More iterations take no more than 5 points." if settled else "**Not converged.**"
+    verdict = "In the mean, more iterations take no more than 5 points." if settled else "**Not converged.**"
     return table([f"Iterations, {TITLES[CONVERGENCE_GAME]}", "Retention", "Action loss"], rows) + f"\n{verdict}\n"
 
 
