@@ -218,7 +218,8 @@ def test_the_smoke_study_has_every_figure_and_agrees_with_evaluate(smoke, tmp_pa
         rows = {(row["surface"], row["victim"], row["detector"]): row for row in csv.DictReader(file)}
     assert len(rows) == 2 * (7 + 4)
     setting = {"guard": vf.Guard.load("zoo:pong"), "attacker": vf.Attacker("fgsm", 0.003, ratio=0.5, surface="stack")}
-    alone = vf.evaluate("zoo:pong", "Pong", detection=True, episodes=2, max_steps=130, **setting)["detection"]
+    games = {"episodes": 2, "max_steps": 130, "seed": study["design"]["seed"]}
+    alone = vf.evaluate("zoo:pong", "Pong", detection=True, **games, **setting)["detection"]
     assert int(rows["stack", "usual", "squeezing"]["positives"]) == alone["positives"]
 
 
