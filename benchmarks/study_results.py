@@ -103,6 +103,17 @@ def study_recovery() -> str:
     return table(["Score", *games], rows)
 
 
+def study_training() -> str:
+    def outcome(cell: Header) -> str:
+        if "held_out" in cell:
+            return f"held-out MSE {cell['held_out']['mse']:.2e}"
+        return f"score {points(cell['recent_training_score'])} in its last training games"
+
+    trained = (cell for cell in _study()["preparation"] if "minutes" in cell)
+    rows = {cell["cell"]: [f"{cell['minutes']:.0f}", outcome(cell)] for cell in trained}
+    return table(["Trained", "Minutes", "Outcome"], ([name.removesuffix(" 0"), *row] for name, row in rows.items()))
+
+
 if __name__ == "__main__":
     for name, figure in figures(_study()).items():
         write_atomically(RESULTS.parent / "docs" / f"{name}.svg", figure_bytes(figure, "svg"))

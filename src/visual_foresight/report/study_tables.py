@@ -200,7 +200,7 @@ def differences(design: Header) -> list[str]:
     return [
         f"Agents: {design['agents']} for each game, {agents}, with a dueling head, n-step returns and sticky "
         "actions. The paper trains three plain DQNs.",
-        f"{predictor} Recordings have {design['recorded_steps']:,} frames, where the paper has a million.",
+        f"{predictor} The study records {design['recorded_steps']:,} frames to train on; the paper has a million.",
         "The predictor sees only delivered frames. The authors' released code gives it clean ones.",
         "Attacks maximise a margin, and Carlini-Wagner is bounded by epsilon, which its original form is not.",
         "Each softmax has a temperature, the best of four on tuning games. The paper names none.",
