@@ -92,7 +92,8 @@ def study_recovery() -> str:
 
     def score(row: Header) -> str:
         cut = f", {row['cut_games']} cut" if row["cut_games"] else ""
-        return f"{points(row['mean_return'])} ({points(row['low'])} to {points(row['high'])}){cut}"
+        interval = f"({points(row['low'])} to {points(row['high'])})"
+        return f"{points(row['mean_return'])} {interval}{cut} [{row['distinct_games']}]"
 
     games = _study()["design"]["games"]
     shown = [("No attack", 0.0, name) for name in ("none", "paper")] + [("Attacked", 1.0, name) for name in DEFENCES]
@@ -100,7 +101,7 @@ def study_recovery() -> str:
         [f"{words}: {_label(name)}", *(score(found[game, name, ratio]) for game in games)]
         for words, ratio, name in shown
     ]
-    return table(["Score", *games], rows)
+    return table(["Score [distinct games]", *games], rows)
 
 
 def study_training() -> str:

@@ -129,12 +129,19 @@ def _precisions(study: Header) -> dict[tuple[str, str, str, str], float]:
 def _beats_rivals(study: Header) -> Finding:
     found = _precisions(study)
     contests = [key for key in found if RIVALS.get(key[3]) == key[2]]
-    lost = [f"{key[3]} in {key[0]} under {key[1]}" for key in contests if found[key] >= found[*key[:3], "paper"]]
     if not contests:
         return None, ""
-    return not lost, f"it wins {len(contests) - len(lost)} of {len(contests)} contests" + (
-        f", and not against {'; '.join(lost)}" * bool(lost)
+    lost = [
+        {"game": game, "attack": attack, "rival": rival}
+        for game, attack, victim, rival in contests
+        if found[game, attack, victim, rival] >= found[game, attack, victim, "paper"]
+    ]
+    losses = "; ".join(
+        f"{place['rival']} in {place['game']} ({', '.join(each['attack'] for each in group)})"
+        for place, group in _grouped(lost, "rival", "game")
     )
+    wins = f"it wins {len(contests) - len(lost)} of {len(contests)} contests"
+    return not lost, f"{wins}, and not against {losses}" if lost else wins
 
 
 def _mean_precision(study: Header) -> Finding:
