@@ -187,6 +187,21 @@ def test_a_study_of_one_figure_has_only_the_cells_that_it_needs(tmp_path):
         plan("figures = 5\ngames = 'Seaquest'")
 
 
+def test_the_papers_mean_precision_is_decided_only_on_all_of_its_games():
+    study = json.loads((ROOT / "results/ms_pacman/study.json").read_text())
+
+    def claim(games, precision):
+        for result in study["results"]:
+            result.get("detectors", {}).get("paper", {})["average_precision"] = precision
+        results = [result | {"game": game} for result in study["results"] for game in games]
+        return claims_table(study | {"results": results})[1]
+
+    every = SCALES["standard"].games
+    assert (claim(every, 0.92)["holds"], claim(every, 0.9)["holds"]) == ("yes", "no")
+    assert claim(["MsPacman"], 0.92)["holds"] == "undecided"
+    assert claim(["MsPacman"], 0.92)["here"] == "0.920 on 3 of 15 pairs of game and attack (the paper: 0.84)"
+
+
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
     """It is killed in the middle of training and then stopped with Ctrl-C. On Ray, it runs in one go."""

@@ -145,8 +145,15 @@ def _beats_rivals(study: Header) -> Finding:
 
 
 def _mean_precision(study: Header) -> Finding:
-    average = mean(value for key, value in _precisions(study).items() if key[2:] == ("usual", "paper"))
-    return (None, "") if average is None else (average >= PAPERS_MEAN_AP, f"{average:.3f}")
+    """The paper's mean is over its own games and attacks, so only a study with all of them can decide it."""
+    papers = {(game, attack): value for attack, games in PAPERS_AP.items() for game, value in games.items()}
+    ours = {key[:2]: value for key, value in _precisions(study).items() if key[2:] == ("usual", "paper")}
+    if not (shared := [key for key in papers if key in ours]):
+        return None, ""
+    here, there = (float(np.mean([each[key] for key in shared])) for each in (ours, papers))
+    if len(shared) < len(papers):
+        return None, f"{here:.3f} on {len(shared)} of {len(papers)} pairs of game and attack (the paper: {there:.2f})"
+    return here >= PAPERS_MEAN_AP, f"{here:.3f}"
 
 
 def _distance_rises(study: Header) -> Finding:
