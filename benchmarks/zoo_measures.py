@@ -18,13 +18,14 @@ from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.record import record
-from visual_foresight.files import Header, load_json, load_tensors
+from visual_foresight.files import Header, load_json
 from visual_foresight.guard.baselines import RECOVERING, defence
 from visual_foresight.progress import Budget
 from visual_foresight.recordings.windows import split
 from visual_foresight.studies import audit_plan
 from visual_foresight.studies.audit import run_audit
 from visual_foresight.studies.design import SCALES
+from visual_foresight.studies.info import describe
 from visual_foresight.studies.reproduce import RESULT, run_study
 from visual_foresight.studies.study_training import best_level
 from visual_foresight.studies.subject import Subject
@@ -128,9 +129,8 @@ def study(game: str, figures: tuple[int, ...]) -> Header:
         raise SystemExit(f"Cells of {game} failed: {failures}")
     found = load_json(folder / RESULT, "study")
     for cell in found["preparation"]:
-        for name, kind in ((AGENT_FILE, "agent"), (PREDICTOR_FILE, "predictor")):
-            if name in cell["files"]:
-                cell["minutes"] = load_tensors(folder / "files" / cell["key"] / name, kind)[0]["training"]["minutes"]
+        for name in {AGENT_FILE, PREDICTOR_FILE}.intersection(cell["files"]):
+            cell["minutes"] = describe(folder / "files" / cell["key"] / name)["training"]["minutes"]
     return {key: found[key] for key in ("design", "results", "preparation")}
 
 

@@ -123,11 +123,10 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs]:
             Cell(f"{'dropout ' * bool(dropout)}agent {game} {seed}", training.agent, settings, inputs), AGENT_FILE
         )
 
-    def with_tuning(inputs: Inputs) -> Inputs:
+    def with_tuning(label: str, inputs: Inputs) -> Inputs:
         names = ("eps", "tuning_steps", "calibration_steps", "recovery_rate")
         settings = {"game": game, "surface": design.recovery_surface} | {name: getattr(design, name) for name in names}
-        label = f"{'dropout ' * ('autoencoder' not in inputs)}tuning {game} {seed}"
-        tuned = Cell(label, training.tune, settings, inputs | {"predictor": predictor})
+        tuned = Cell(f"{label} {game} {seed}", training.tune, settings, inputs | {"predictor": predictor})
         return inputs | {"guard": Product(tuned, GUARD), "tuned": Product(tuned, TUNED)}
 
     name = zoo.PREFIX + rom_name(game)
@@ -139,7 +138,8 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs]:
         predictor = Product(_network(design, game, policy, design.predictor, design.predictor_updates), PREDICTOR_FILE)
     autoencoder = Product(_network(design, game, policy, "autoencoder", design.autoencoder_updates), PREDICTOR_FILE)
     dropout = trained_agent(design.dropout_steps, DROPOUT, {"policy": policy})
-    return with_tuning({"policy": policy, "autoencoder": autoencoder}), with_tuning({"policy": dropout})
+    usual = with_tuning("tuning", {"policy": policy, "autoencoder": autoencoder})
+    return usual, with_tuning("dropout tuning", {"policy": dropout})
 
 
 def _network(design: Design, game: str, policy: Source, kind: str, updates: int, snapshots: bool = False) -> Cell:
