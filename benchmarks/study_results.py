@@ -12,7 +12,7 @@ from visual_foresight.report import study_tables
 from visual_foresight.report.pages import figure_bytes
 from visual_foresight.report.study_figures import STYLES, figures
 from visual_foresight.studies.design import SCALES
-from visual_foresight.studies.reproduce import DEFENCES
+from visual_foresight.studies.reproduce import DEFENCES, SURFACES
 
 USUAL = (
     "paper",
@@ -36,10 +36,12 @@ def _study() -> Header:
     parts = [stored(name) for name in (*(names[game] for game in games), QUALITY) if is_stored(name)]
     whole = {"games": games, "figures": sorted({figure for part in parts for figure in part["design"]["figures"]})}
     designs = [part["design"] | whole for part in parts]
-    if any(design != designs[0] for design in designs):
+    # Only Figure 7, whose share comes last, reads the settings of quality.
+    common = [{key: value for key, value in design.items() if "quality" not in key} for design in designs]
+    if any(settings != common[0] for settings in common):
         raise SystemExit("The stored shares of the study have different settings.")
     joined = {key: [each for part in parts for each in part[key]] for key in ("results", "preparation")}
-    return {"design": designs[0], **joined}
+    return {"design": designs[-1], **joined}
 
 
 def _label(name: str) -> str:
@@ -65,7 +67,7 @@ def _precision_table(victim: str, detectors: tuple[str, ...]) -> str:
     }
 
     def both_surfaces(game: str, attack: str, name: str) -> str:
-        precisions = (found[game, attack, name, surface]["average_precision"] for surface in ("stack", "sensor"))
+        precisions = (found[game, attack, name, surface]["average_precision"] for surface in SURFACES)
         return " / ".join("undefined" if each is None else f"{each:.2f}" for each in precisions)
 
     rows = []
@@ -102,6 +104,21 @@ def study_recovery() -> str:
         for words, ratio, name in shown
     ]
     return table(["Score [distinct games]", *games], rows)
+
+
+def study_quality() -> str:
+    found = {(row["predictor"], row["updates"], row["surface"]): row for row in study_tables.quality_table(_study())}
+    rows = [
+        [
+            kind,
+            f"{updates:,}",
+            f"{row['mse']:.2e}",
+            *(f"{found[kind, updates, each]['mean_ap']:.3f}" for each in SURFACES),
+        ]
+        for (kind, updates, surface), row in found.items()
+        if surface == "stack"
+    ]
+    return table(["Network", "Updates", "Held-out MSE", *(f"Mean AP, `{each}`" for each in SURFACES)], rows)
 
 
 def study_training() -> str:

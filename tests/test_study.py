@@ -183,6 +183,8 @@ def test_a_study_of_one_figure_has_only_the_cells_that_it_needs(tmp_path):
         return run_study(read_design("smoke", tmp_path / "study.toml"), tmp_path / "out", dry_run=True)
 
     assert plan("figures = 5")["cells"] == 3  # the autoencoder, the tuning and the timeline
+    assert plan("figures = 7")["cells"] == 4  # the predictor, foresight's tuning and two surfaces
+    assert plan("figures = 7\nmax_steps = 2000\nruns = 99") == plan("figures = 7\nmax_steps = 1000\nruns = 99")
     with pytest.raises(SettingError, match="measures nothing"):
         plan("figures = 5\ngames = 'Seaquest'")
 
@@ -224,6 +226,8 @@ def test_the_smoke_study_has_every_figure_and_agrees_with_evaluate(smoke, tmp_pa
     assert study["failures"] == []
     prepared = {each["cell"]: each for each in study["preparation"]}
     assert set(prepared["dropout tuning Pong 0"]["thresholds"]) == {"paper", "dropout_10", "dropout_20", "dropout_30"}
+    beside_rivals = prepared["tuning Pong 0"]["temperatures"]["paper"]
+    assert prepared["foresight tuning Pong 0"]["temperatures"] == {"paper": beside_rivals}
     foresight("report", out / "study.json", "--out", tmp_path)
     for name in ["report.html", *(f"figures/figure{number}.{kind}" for number in "4567" for kind in ("svg", "pdf"))]:
         assert (tmp_path / name).read_bytes() == (out / name).read_bytes()

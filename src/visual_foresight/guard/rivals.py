@@ -63,6 +63,10 @@ class ReconstructionDivergence(ActionDistance):
         return self.between(moment.policy, moment.delivered_outputs, outputs)
 
 
+def has_dropout(policy: Policy) -> bool:
+    return isinstance(policy.network, DQN) and policy.network.dropout.p > 0
+
+
 class DropoutUncertainty:
     """The variance across passes with dropout, averaged over the actions (Feinman et al. 2017).
 
@@ -70,7 +74,7 @@ class DropoutUncertainty:
     """
 
     def __init__(self, policy: Policy, passes: int) -> None:
-        if not isinstance(policy.network, DQN) or not policy.network.dropout.p:
+        if not isinstance(policy.network, DQN) or not has_dropout(policy):
             raise MismatchError(f"{policy.source} has no dropout. Train one with `train-agent --dropout 0.2`.")
         self._network, kept, chance = policy.network, 1 - policy.network.dropout.p, torch.Generator().manual_seed(0)
         self._masks = [

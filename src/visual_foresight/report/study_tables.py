@@ -211,7 +211,7 @@ def differences(design: Header) -> list[str]:
         "compact": f"The predictors are compact ones, trained for {design['predictor_updates']:,} updates.",
         "paper": f"The paper's predictor had {design['predictor_updates']:,} updates.",
     }[design["predictor"]]
-    return [
+    found = [
         f"Agents: {design['agents']} for each game, {agents}, with a dueling head, n-step returns and sticky "
         "actions. The paper trains three plain DQNs.",
         f"{predictor} The study records {design['recorded_steps']:,} frames to train on; the paper has a million.",
@@ -225,3 +225,10 @@ def differences(design: Header) -> list[str]:
         "Each pass keeps its mask between steps.",
         f"Runs: {design['runs']}, each one game of at most {design['max_steps']:,} steps.",
     ]
+    if 7 in design["figures"]:
+        found.append(
+            f"Figure 7 plays at most {min(design['max_steps'], design['quality_steps']):,} steps of each game, and "
+            f"keeps one temperature for all snapshots. The paper's network has {design['paper_quality_updates']:,} "
+            "updates there."
+        )
+    return found

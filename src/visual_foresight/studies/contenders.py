@@ -17,7 +17,7 @@ DROPOUT_PASSES = (10, 20, 30)
 
 
 class Contenders:
-    """With an autoencoder, the agent is the usual victim. Without one it is the dropout agent."""
+    """Without an autoencoder, foresight stands alone, or beside dropout if the agent has it."""
 
     def __init__(self, guard: Guard, autoencoder: Path | None) -> None:
         self._guard, self.policy = guard, guard.policy
@@ -27,7 +27,7 @@ class Contenders:
             self.names = [*self.with_softmax, "autoencoder_error", "background", "default"]
         else:
             self.with_softmax = ["paper"]
-            self.names = ["paper", *(f"dropout_{passes}" for passes in DROPOUT_PASSES)]
+            self.names = ["paper", *(f"dropout_{each}" for each in DROPOUT_PASSES if rivals.has_dropout(self.policy))]
 
     @property
     def usual_temperature(self) -> float:

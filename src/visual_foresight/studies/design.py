@@ -48,8 +48,9 @@ class Design:
     timeline_games: tuple[str, ...] = ("Pong", "Freeway", "MsPacman")
     burst: int = 200
     quality_game: str = "Pong"
+    quality_steps: int = 1000  # six of the paper's networks on whole games would take nearly two core-hours
     compact_quality_updates: int = 8000
-    paper_quality_updates: int = 14_000
+    paper_quality_updates: int = 8400
 
     def __post_init__(self) -> None:
         for field in fields(self):

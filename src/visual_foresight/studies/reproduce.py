@@ -84,13 +84,14 @@ def run_study(
 
 
 def _measurements(design: Design) -> Iterator[Measurement]:
-    games = {"episodes": design.runs, "seed": design.seed, "max_steps": design.max_steps}
     for game, seed in product(design.games, range(design.agents)):
-        usual, dropout = _victims(design, game, seed)
+        usual, dropout, alone = _victims(design, game, seed)
 
         def measure(
             job: Job, inputs: Inputs, attack: Header, game: str = game, seed: int = seed, **place: object
         ) -> Measurement:
+            most_steps = min(design.max_steps, design.quality_steps) if job is measuring.quality else design.max_steps
+            games = {"episodes": design.runs, "seed": design.seed, "max_steps": most_steps}
             settings = {"game": game, "games": games, "attack": attack | {"eps": design.eps}, **place}
             place = {"figure": job.__name__, "game": game, "agent": seed, **attack, **place}
             return place, Cell(" ".join(map(str, place.values())), job, settings, inputs)
@@ -111,11 +112,11 @@ def _measurements(design: Design) -> Iterator[Measurement]:
             if seed == 0 and game == design.quality_game and updates:
                 trained = _network(design, game, usual["policy"], kind, updates, snapshots=True)
                 snapshots = {name: Product(trained, name) for name in (*training.SNAPSHOTS, PREDICTOR_FILE)}
-                yield from (measure(measuring.quality, usual | snapshots, attack, predictor=kind) for attack in halves)
+                yield from (measure(measuring.quality, alone | snapshots, attack, predictor=kind) for attack in halves)
 
 
-def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs]:
-    """The files of the usual agent and of the one with dropout, each with its tuned detectors."""
+def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs, Inputs]:
+    """Agents with their tuned detectors: the usual one, the one with dropout, and the usual one with no rivals."""
 
     def trained_agent(steps: int, dropout: float, inputs: Inputs) -> Product:
         settings = {"game": game, "seed": seed, "steps": steps, "dropout": dropout}
@@ -139,7 +140,11 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs]:
     autoencoder = Product(_network(design, game, policy, "autoencoder", design.autoencoder_updates), PREDICTOR_FILE)
     dropout = trained_agent(design.dropout_steps, DROPOUT, {"policy": policy})
     usual = with_tuning("tuning", {"policy": policy, "autoencoder": autoencoder})
-    return usual, with_tuning("dropout tuning", {"policy": dropout})
+    return (
+        usual,
+        with_tuning("dropout tuning", {"policy": dropout}),
+        with_tuning("foresight tuning", {"policy": policy}),
+    )
 
 
 def _network(design: Design, game: str, policy: Source, kind: str, updates: int, snapshots: bool = False) -> Cell:
