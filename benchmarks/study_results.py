@@ -5,8 +5,9 @@ from itertools import product
 
 from formatting import points, table
 from sharing import RESULTS
-from shipped import TITLES, is_stored, stored
+from shipped import is_stored, stored
 
+from visual_foresight.envs.games import rom_name
 from visual_foresight.files import Header, write_atomically
 from visual_foresight.report import study_tables
 from visual_foresight.report.pages import figure_bytes
@@ -24,18 +25,27 @@ USUAL = (
     "copy_last_frame",
 )
 DROPOUT = ("paper", "dropout_10", "dropout_20", "dropout_30")
+SHARES = {"usual": "study", "dropout": "study_dropout"}  # of each game, by victim
 QUALITY = "pong/quality"  # Figure 7
 ATTACKS = {"fgsm": "FGSM", "bim": "BIM", "cw": "CW"}
 
 
+def _share(game: str, victim: str) -> str:
+    return f"{rom_name(game)}/{SHARES[victim]}"
+
+
+def _games(victim: str) -> list[str]:
+    """Those that are stored, in the paper's order."""
+    return [game for game in SCALES["standard"].games if is_stored(_share(game, victim))]
+
+
 @cache
 def _study() -> Header:
-    """The shares that are stored, as one study, with its games in the paper's order."""
-    names = {title: f"{game}/study" for game, title in TITLES.items()}
-    games = [game for game in SCALES["standard"].games if is_stored(names[game])]
-    parts = [stored(name) for name in (*(names[game] for game in games), QUALITY) if is_stored(name)]
-    whole = {"games": games, "figures": sorted({figure for part in parts for figure in part["design"]["figures"]})}
-    designs = [part["design"] | whole for part in parts]
+    """The shares that are stored, as one study."""
+    names = [_share(game, victim) for game, victim in product(SCALES["standard"].games, SHARES)]
+    parts = [stored(name) for name in (*names, QUALITY) if is_stored(name)]
+    figures = sorted({figure for part in parts for figure in part["design"]["figures"]})
+    designs = [part["design"] | {"games": _games("usual"), "victims": [*SHARES], "figures": figures} for part in parts]
     # Only Figure 7, whose share comes last, reads the settings of quality.
     common = [{key: value for key, value in design.items() if "quality" not in key} for design in designs]
     if any(settings != common[0] for settings in common):
@@ -50,8 +60,12 @@ def _label(name: str) -> str:
 
 def study_claims() -> str:
     rows = [[row["claim"], row["here"], f"**{row['holds']}**"] for row in study_tables.claims_table(_study())]
-    missing = [game for game in SCALES["standard"].games if game not in _study()["design"]["games"]]
-    caveat = f"**Not run, and left out of every claim: {', '.join(missing)}.**\n\n" if missing else ""
+    missing = [
+        f"the {victim} agent in {', '.join(games)}"
+        for victim in SHARES
+        if (games := [game for game in SCALES["standard"].games if game not in _games(victim)])
+    ]
+    caveat = f"**Not run, and left out of the claims: {'; '.join(missing)}.**\n\n" if missing else ""
     return caveat + table(["The paper's claim", "Here", "Holds"], rows)
 
 
@@ -71,7 +85,7 @@ def _precision_table(victim: str, detectors: tuple[str, ...]) -> str:
         return " / ".join("undefined" if each is None else f"{each:.2f}" for each in precisions)
 
     rows = []
-    for game, attack in product(_study()["design"]["games"], ATTACKS):
+    for game, attack in product(_games(victim), ATTACKS):
         ours = found[game, attack, "paper", "stack"]
         counts = "{chance_level:.2f}; {positives:,} / {negatives:,} [{distinct_games}]".format(**ours)
         by_eye = [f"{ours['paper_read_by_eye']:.2f}"] if victim == "usual" else []

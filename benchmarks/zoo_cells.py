@@ -85,7 +85,7 @@ def cells_of(game: str) -> Cells:
         cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)
     for label, attack in BURSTS.items():
         cells[f"bursts_{label}"] = partial(play, setting, "default", attack | {"burst": 50}, **SHORT_GAMES)
-    return cells | {"study": partial(study, game, (4, 5, 6))}
+    return cells | {"study": partial(study, game, (4, 5, 6)), "study_dropout": partial(study, game, (4,), "dropout")}
 
 
 def noisy_cells(game: str) -> Cells:

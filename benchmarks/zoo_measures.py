@@ -122,10 +122,11 @@ def detection(setting: Setting, attack: Header, **games: Any) -> Header:
     return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
 
 
-def study(game: str, figures: tuple[int, ...]) -> Header:
+def study(game: str, figures: tuple[int, ...], victim: str = "usual") -> Header:
     """A share of `foresight reproduce`, with the minutes that each training took. It goes on where it stopped."""
-    folder = _scratch(f"study-{game}-{figures[0]}")
-    if failures := run_study(replace(SCALES["standard"], games=(game,), figures=figures), folder, jobs=1)["failures"]:
+    folder = _scratch(f"study-{game}-{victim}-{figures[0]}")
+    design = replace(SCALES["standard"], games=(game,), figures=figures, victims=(victim,))
+    if failures := run_study(design, folder, jobs=1)["failures"]:
         raise SystemExit(f"Cells of {game} failed: {failures}")
     found = load_json(folder / RESULT, "study")
     for cell in found["preparation"]:

@@ -22,6 +22,8 @@ from visual_foresight.errors import SettingError
 from visual_foresight.evaluation import metrics
 from visual_foresight.guard.rivals import DropoutUncertainty, squeezed
 from visual_foresight.policies.dqn import DQN, load_agent
+from visual_foresight.predictors.stored import load_predictor
+from visual_foresight.report.study import write_study_report
 from visual_foresight.report.study_tables import claims_table
 from visual_foresight.studies import runner as runner_module
 from visual_foresight.studies import study_training
@@ -30,6 +32,7 @@ from visual_foresight.studies.design import SCALES, read_design
 from visual_foresight.studies.reproduce import run_study
 from visual_foresight.studies.runner import Runner
 from visual_foresight.studies.workers import workers
+from visual_foresight.training.predictor import FEWEST_HELD_OUT
 
 
 def test_the_median_is_scipys():
@@ -56,6 +59,15 @@ def test_the_dropout_agent_keeps_its_parents_recipe(tmp_path):
     study_training.agent({"game": "Freeway", "seed": 0, "steps": 12, "dropout": 0.2}, parent, tmp_path)
     used = load_agent(tmp_path / "agent.safetensors")[1]["training"]["settings"]
     assert (used["dropout"], used["final_gamma"], used["gap_weight"]) == (0.2, 0.99, 0)
+
+
+def test_figure_7_measures_every_snapshot_on_the_same_frames(tmp_path):
+    settings = {"game": "Pong", "kind": "compact", "updates": 8, "recorded_steps": 900, "snapshots": True}
+    made = study_training.network(settings, {"policy": zoo.resolve("zoo:pong", "agent")}, tmp_path)
+    errors = [load_predictor(tmp_path / name)[2]["training"]["held_out"] for name in made["files"]]
+    assert len({each["mse"] for each in errors}) == 6
+    assert len({(each["frames"], each["copy_last_frame_mse"]) for each in errors}) == 1
+    assert errors[0]["frames"] > FEWEST_HELD_OUT
 
 
 def test_a_precision_recall_curve():
@@ -162,6 +174,7 @@ def test_a_study_file_reads_the_same_however_it_was_saved(tmp_path, data):
         ("attacks = ['stealth']", "know of none"),
         ("agents = 9000\nagent_steps = 1", "limit is 100,000"),
         ("figures = [4, 8]", "between 4 and 7"),
+        ("victims = 'drop out'", "Did you mean dropout"),
         ("games = [", "Invalid"),
         ("", "sets nothing"),
     ],
@@ -187,6 +200,16 @@ def test_a_study_of_one_figure_has_only_the_cells_that_it_needs(tmp_path):
     assert plan("figures = 7\nmax_steps = 2000\nruns = 99") == plan("figures = 7\nmax_steps = 1000\nruns = 99")
     with pytest.raises(SettingError, match="measures nothing"):
         plan("figures = 5\ngames = 'Seaquest'")
+    assert plan("victims = 'dropout'")["cells"] == 4  # the agent, its tuning and two surfaces
+    assert plan("victims = 'usual'")["cells"] == plan("runs = 2")["cells"] - 4
+    with pytest.raises(SettingError, match="need the usual victim"):
+        plan("figures = 6\nvictims = 'dropout'")
+
+
+def test_beating_one_baseline_does_not_decide_the_claim_about_all_three(tmp_path):
+    study = json.loads((ROOT / "results/ms_pacman/study_dropout.json").read_text())
+    claim = write_study_report(study | {"version": "0", "failures": []}, tmp_path)["claims"][0]
+    assert (claim["holds"], claim["here"]) == ("undecided", "it wins 3 of 3 contests, and 9 are not measured")
 
 
 def test_the_papers_mean_precision_is_decided_only_on_all_of_its_games():

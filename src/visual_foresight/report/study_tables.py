@@ -1,7 +1,7 @@
 """A study's results as tables, and the paper's claims held against them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
@@ -141,7 +141,11 @@ def _beats_rivals(study: Header) -> Finding:
         for place, group in _grouped(lost, "rival", "game")
     )
     wins = f"it wins {len(contests) - len(lost)} of {len(contests)} contests"
-    return not lost, f"{wins}, and not against {losses}" if lost else wins
+    if lost:
+        return False, f"{wins}, and not against {losses}"
+    planned = product(study["design"]["games"], study["design"]["attacks"], RIVALS.items())
+    unheld = sum((game, attack, victim, rival) not in found for game, attack, (rival, victim) in planned)
+    return (None, f"{wins}, and {unheld} are not measured") if unheld else (True, wins)
 
 
 def _mean_precision(study: Header) -> Finding:

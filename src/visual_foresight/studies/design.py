@@ -16,6 +16,7 @@ from visual_foresight.training.calibrate import require_rate
 PREDICTORS = ("shipped", "compact", "paper")
 FIGURES = (4, 5, 6, 7)
 MAY_BE_ZERO = ("seed", "agent_steps", "compact_quality_updates", "paper_quality_updates")
+VICTIMS = ("usual", "dropout")
 MOST_CELLS, MOST_FILE_BYTES = 100_000, 2**20
 FEWEST_SNAPSHOT_UPDATES = 8
 BARE_FRACTION = re.compile(r"^([ \t]*eps[ \t]*=[ \t]*)([\d.]+ */ *\d+)", re.IGNORECASE | re.MULTILINE)  # TOML has none
@@ -28,6 +29,7 @@ class Design:
     title: str = "The study of Lin et al. 2017"
     figures: tuple[int, ...] = FIGURES
     games: tuple[str, ...] = ("Pong", "Seaquest", "Freeway", "ChopperCommand", "MsPacman")
+    victims: tuple[str, ...] = VICTIMS
     attacks: tuple[str, ...] = ("fgsm", "bim", "cw")
     eps: float = 0.003
     runs: int = 5
@@ -50,7 +52,7 @@ class Design:
     quality_game: str = "Pong"
     quality_steps: int = 1000  # six of the paper's networks on whole games would take nearly two core-hours
     compact_quality_updates: int = 8000
-    paper_quality_updates: int = 8400
+    paper_quality_updates: int = 12_400
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -67,6 +69,9 @@ class Design:
             require_between("A figure", figure, FIGURES[0], FIGURES[-1])
         if (cells := len(self.games) * self.agents * (4 * len(self.attacks) + 8 * len(self.ratios))) > MOST_CELLS:
             raise SettingError(f"The study would have {cells:,} cells, and the limit is {MOST_CELLS:,}.")
+        for victim in self.victims:
+            if victim not in VICTIMS:
+                raise unknown("victim", victim, VICTIMS)
         for attack in self.attacks:
             if Attacker(attack, self.eps, surface=self.recovery_surface).aware:
                 raise SettingError(f"The study scores detectors on attacks that know of none, and {attack} does.")

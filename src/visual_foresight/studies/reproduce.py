@@ -49,10 +49,15 @@ Measurement = tuple[Header, Cell]  # where its result goes in the figures
 def run_study(
     design: Design, out: StrPath, *, jobs: int | None = None, ray: str | None = None, dry_run: bool = False
 ) -> Header:
-    measurements = [each for each in _measurements(design) if FIGURE_NUMBERS[each[0]["figure"]] in design.figures]
+    measurements = [
+        (place, cell)
+        for place, cell in _measurements(design)
+        if FIGURE_NUMBERS[place["figure"]] in design.figures and place.get("victim", "usual") in design.victims
+    ]
     if not measurements:
         raise SettingError(
-            "The study measures nothing. Name a figure; 5 and 7 need their timeline_games and quality_game in games."
+            "The study measures nothing. Name a figure and a victim. Figures 5 to 7 need the usual victim, "
+            "and 5 and 7 need their timeline_games and quality_game in games."
         )
     cells = list({cell.key: cell for _, each in measurements for cell in _with_needs(each)}.values())
     plan = {"cells": len(cells), "core_hours": round(sum(map(_seconds, cells)) / 3600, 2)}

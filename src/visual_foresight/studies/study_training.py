@@ -20,16 +20,20 @@ from visual_foresight.guard.guard import Guard
 from visual_foresight.guard.thresholds import DEFAULT_RATE
 from visual_foresight.policies.dqn import load_agent
 from visual_foresight.policies.loading import load_policy
+from visual_foresight.predictors.stored import load_predictor, save_predictor
 from visual_foresight.progress import Budget
+from visual_foresight.recordings.windows import split
 from visual_foresight.studies.contenders import GUARD, TUNED, Contenders
 from visual_foresight.training.calibrate import calibrate
 from visual_foresight.training.dqn import AGENT_FILE, train_agent
+from visual_foresight.training.held_out import held_out_errors
 from visual_foresight.training.predictor import PREDICTOR_FILE, SNAPSHOT_SHARES, train_predictor
 from visual_foresight.training.recipe import Recipe
 
 SNAPSHOTS = [f"snapshot-{index}.safetensors" for index in range(len(SNAPSHOT_SHARES))]
 TEMPERATURE_FACTORS = (0.25, 1.0, 4.0, 16.0)  # of the usual spread of Q-values
 TUNING_GAMES = 3
+COMPARED_FRAMES = 2000
 
 
 def agent(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
@@ -52,12 +56,16 @@ def network(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
     summary = train_predictor(
         recording, work / "run", Budget(settings["updates"]), policy=policy, kind=settings["kind"]
     )
-    kept = {PREDICTOR_FILE: PREDICTOR_FILE}
-    if settings["snapshots"]:
-        kept |= {name: snapshot["file"] for name, snapshot in zip(SNAPSHOTS, summary["snapshots"], strict=True)}
-    for name, source in kept.items():
-        shutil.copyfile(work / "run" / source, work / name)
-    return {"files": list(kept), "held_out": summary["held_out"]}
+    if not settings["snapshots"]:
+        shutil.copyfile(work / "run" / PREDICTOR_FILE, work / PREDICTOR_FILE)
+        return {"files": [PREDICTOR_FILE], "held_out": summary["held_out"]}
+    # Training measures early snapshots on fewer frames. Figure 7 compares them, so all get the same ones.
+    kept, held_out = [*SNAPSHOTS, PREDICTOR_FILE], split(recording)[1]
+    for name, source in zip(kept, [*(each["file"] for each in summary["snapshots"]), PREDICTOR_FILE], strict=True):
+        predictor, spec, header = load_predictor(work / "run" / source)
+        errors = held_out_errors(predictor, held_out, COMPARED_FRAMES)
+        save_predictor(work / name, predictor, spec, header["env"], header["training"] | {"held_out": errors})
+    return {"files": kept, "held_out": errors}
 
 
 def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
