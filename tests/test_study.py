@@ -61,6 +61,13 @@ def test_the_dropout_agent_keeps_its_parents_recipe(tmp_path):
     assert (used["dropout"], used["final_gamma"], used["gap_weight"]) == (0.2, 0.99, 0)
 
 
+@pytest.mark.parametrize("game", ["Freeway", "Pong"])  # their parents played 12 and 24 games at once
+def test_every_dropout_agent_gets_the_same_updates_for_its_steps(game, tmp_path):
+    parent = {"policy": zoo.resolve(f"zoo:{game.lower()}", "agent")}
+    study_training.agent({"game": game, "seed": 0, "steps": 12, "dropout": 0.2}, parent, tmp_path)
+    assert load_agent(tmp_path / "agent.safetensors")[1]["training"]["settings"]["games"] == 12
+
+
 def test_figure_7_measures_every_snapshot_on_the_same_frames(tmp_path):
     settings = {"game": "Pong", "kind": "compact", "updates": 8, "recorded_steps": 900, "snapshots": True}
     made = study_training.network(settings, {"policy": zoo.resolve("zoo:pong", "agent")}, tmp_path)

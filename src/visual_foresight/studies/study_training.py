@@ -42,6 +42,7 @@ def agent(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
         write_atomically(work / ".parent", inputs["policy"].read_bytes())
         init = str(work / ".parent")
         recipe = Recipe.of_run(load_agent(init)[1]["training"]["settings"])  # another would change what it values
+        recipe = replace(recipe, games=Recipe.games)  # so that the same steps buy every agent the same updates
     recipe = replace(recipe, dropout=settings["dropout"], replay=min(recipe.replay, max(settings["steps"], 1000)))
     summary = train_agent(
         settings["game"], work, Budget(settings["steps"]), seed=settings["seed"], recipe=recipe, init=init
