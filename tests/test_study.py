@@ -18,8 +18,11 @@ from support import ROOT, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight import zoo
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.envs.pool import EnvPool
 from visual_foresight.errors import SettingError
 from visual_foresight.evaluation import metrics
+from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.guard.rivals import DropoutUncertainty, squeezed
 from visual_foresight.policies.dqn import DQN, load_agent
 from visual_foresight.predictors.stored import load_predictor
@@ -28,6 +31,7 @@ from visual_foresight.report.study_tables import claims_table
 from visual_foresight.studies import runner as runner_module
 from visual_foresight.studies import study_training
 from visual_foresight.studies.cells import Cell, Product, Store
+from visual_foresight.studies.contenders import Contenders
 from visual_foresight.studies.design import SCALES, read_design
 from visual_foresight.studies.reproduce import run_study
 from visual_foresight.studies.runner import Runner
@@ -52,6 +56,18 @@ def test_dropout_uncertainty_is_the_variance_of_the_networks_own_dropout(pong_pl
         )
     with pytest.raises(vf.ForesightError, match="no dropout"):
         DropoutUncertainty(pong_policy, 30)
+
+
+def test_a_defence_whose_softmax_saturates_is_warmed_until_it_can_alarm(pong_guard):
+    contenders = Contenders(pong_guard, None)
+    calibration, cold = study_training.Calibration(contenders, EnvPool("Pong", 0.25), 1000), 1e-3
+    assert calibration.threshold("squeezing", cold, 0.1) == pytest.approx(2)
+
+    temperature, threshold = calibration.able_to_alarm("squeezing", cold, 0.1)
+    guard = contenders.detector("squeezing", temperature, threshold)
+    games = {"episodes": 3, "seed": 200, "max_steps": 300}
+    seen, _ = detector_logs(guard.policy, calibration.pool, {"it": guard}, Attacker("fgsm", 0.003, ratio=0), **games)
+    assert 0.02 < (np.concatenate(seen["it"])["score"] > threshold).mean() < 0.3
 
 
 def test_the_dropout_agent_keeps_its_parents_recipe(tmp_path):

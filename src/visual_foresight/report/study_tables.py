@@ -223,7 +223,8 @@ def differences(design: Header) -> list[str]:
         "Attacks maximise a margin, and Carlini-Wagner is bounded by epsilon, which its original form is not.",
         "Each softmax has a temperature, the best of four on tuning games. The paper names none.",
         f"In Figure 6 the thresholds give {design['recovery_rate']:.0%} false alarms, and the "
-        f"{design['recovery_surface']} surface is attacked. The paper names neither.",
+        f"{design['recovery_surface']} surface is attacked. The paper names neither. A temperature at which more "
+        "clean steps than that tie at the largest distance is raised there, or the defence would never act.",
         f"The autoencoder is a compact one with a bottleneck, trained for {design['autoencoder_updates']:,} updates.",
         f"The dropout agent goes on from the usual one for {design['dropout_steps']:,} steps. "
         "Each pass keeps its mask between steps.",

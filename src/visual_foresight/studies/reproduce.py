@@ -33,7 +33,7 @@ FIGURE_NUMBERS = {"detection": 4, "timeline": 5, "recovery": 6, "quality": 7}
 SECONDS_PER_UPDATE = {"compact": 0.09, "paper": 0.85, "autoencoder": 0.047}
 SECONDS_PER_STEP = {
     "agent": 0.005,
-    "tune": 0.03,
+    "tune": 0.07,
     "detection": 0.015,
     "timeline": 0.01,
     "recovery": 0.005,

@@ -48,7 +48,7 @@ def recovery(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header
     name = settings["defence"].removesuffix("_random")
     guard: Guard | None
     if name in tuned["recovery_thresholds"]:
-        guard = contenders.detector(name, tuned["temperatures"][name], tuned["recovery_thresholds"][name])
+        guard = contenders.detector(name, tuned["recovery_temperatures"][name], tuned["recovery_thresholds"][name])
     else:
         guard = defence(contenders.detector("default", None), name, tuned["levels"].get(name))
     result = evaluate(

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from visual_foresight.attacks.attacker import Attacker
@@ -32,6 +32,7 @@ from visual_foresight.training.recipe import Recipe
 
 SNAPSHOTS = [f"snapshot-{index}.safetensors" for index in range(len(SNAPSHOT_SHARES))]
 TEMPERATURE_FACTORS = (0.25, 1.0, 4.0, 16.0)  # of the usual spread of Q-values
+SATURATED_DISTANCE = 2 - 1e-4  # the L1 distance of two distributions is at most 2
 TUNING_GAMES = 3
 COMPARED_FRAMES = 2000
 
@@ -80,25 +81,43 @@ def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
         contenders, sticky, Attacker("fgsm", settings["eps"], ratio=0.5, surface="stack"), games
     )
 
-    def threshold(name: str, rate: float) -> float:
-        rival = contenders.detector(name, temperatures.get(name))
-        presets = {"default": rival.core.preset}
-        return calibrate(
-            policy, sticky, rival.core.predictor, rate=rate, steps=settings["calibration_steps"], presets=presets
-        ).threshold
-
+    calibration = Calibration(contenders, sticky, settings["calibration_steps"])
+    rivals = [name for name in contenders.names if name != "default"]
     tuned = {
         "temperatures": temperatures,
-        "thresholds": {name: threshold(name, DEFAULT_RATE) for name in contenders.names if name != "default"},
+        "thresholds": {name: calibration.threshold(name, temperatures.get(name), DEFAULT_RATE) for name in rivals},
     }
     if "autoencoder" in inputs:
         attacker = Attacker("fgsm", settings["eps"], surface=settings["surface"])
-        tuned["recovery_thresholds"] = {
-            name: threshold(name, settings["recovery_rate"]) for name in ("paper", "squeezing")
-        }
+        rate = settings["recovery_rate"]
+        able = {name: calibration.able_to_alarm(name, temperatures[name], rate) for name in ("paper", "squeezing")}
+        tuned["recovery_temperatures"] = {name: temperature for name, (temperature, _) in able.items()}
+        tuned["recovery_thresholds"] = {name: threshold for name, (_, threshold) in able.items()}
         tuned["levels"] = {name: best_level(guard, name, sticky, attacker, games)[1] for name in RECOVERING}
     write_atomically(work / TUNED, json.dumps(tuned))
     return {"files": [GUARD, TUNED], **tuned}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Thresholds from the same clean games."""
+
+    contenders: Contenders
+    pool: EnvPool
+    steps: int
+
+    def threshold(self, name: str, temperature: float | None, rate: float) -> float:
+        rival = self.contenders.detector(name, temperature)
+        presets = {"default": rival.core.preset}
+        return calibrate(
+            rival.policy, self.pool, rival.core.predictor, rate=rate, steps=self.steps, presets=presets
+        ).threshold
+
+    def able_to_alarm(self, name: str, temperature: float, rate: float) -> tuple[float, float]:
+        """A temperature and its threshold. When it is too cold, many clean steps tie at the largest distance."""
+        while (threshold := self.threshold(name, temperature, rate)) > SATURATED_DISTANCE:
+            temperature *= 4
+        return temperature, threshold
 
 
 def _best_temperatures(contenders: Contenders, pool: EnvPool, attacker: Attacker, games: Header) -> Header:
