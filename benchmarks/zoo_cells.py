@@ -46,7 +46,6 @@ BURSTS: dict[str, Header] = {"fgsm-1": FGSM, "frozen": {"attack": "frozen"}}
 SHORT_GAMES: Header = {"episodes": 5, "max_steps": 1000}
 STALLED_STEPS = 6000  # under attack, some undefended games of Seaquest go on far longer
 MANY_GAMES = dict.fromkeys(GAMES, 35) | {"chopper_command": 200, "ms_pacman": 200}  # their games are short
-PAPER_GUARDS = ("none", "paper")
 
 
 def aware_pgd(level: int, steps: int = 20) -> Header:
@@ -102,24 +101,18 @@ def noisy_cells(game: str) -> Cells:
 
 
 def cells_of_pong_alone() -> Cells:
-    setting, papers = Setting("pong"), Setting("pong", sticky=0.0)
+    setting = Setting("pong")
     cells: Cells = {
         "clean_paper": partial(play, setting, "paper", {}),
         "fgsm-1_paper": partial(play, setting, "paper", FGSM),
         "blind": partial(play, setting, "blind", {}),
-        "prediction": partial(prediction, papers),
+        "prediction": partial(prediction, Setting("pong", sticky=0.0)),
         "quality": partial(study, "pong", (7,)),
     }
     for level in sorted({*SWEEP_LEVELS} - {*LEVELS}):
         cells |= without_default(setting, f"pgd-{level}", aware_pgd(level))
         cells[f"worst-{level}_default"] = partial(screened_worst, setting, LEVELS[-1], level)
-    attacks = {surface: {"attack": "fgsm", "eps": 0.003, "surface": surface} for surface in ("stack", "sensor")}
-    cells |= {f"detection_{name}": partial(detection, papers, attack, episodes=5) for name, attack in attacks.items()}
-    recovery = partial(play, papers, max_steps=10_000)  # without sticky actions, a rally can be endless
-    for guard in PAPER_GUARDS:
-        cells[f"recovery_clean_{guard}"] = partial(recovery, guard, {})
-        cells[f"recovery_stack_{guard}"] = partial(recovery, guard, attacks["stack"])
-    return cells | {"recovery_sensor_none": partial(recovery, "none", attacks["sensor"])}
+    return cells
 
 
 def with_weights(name: str, measure: Callable[[], Header]) -> Header:

@@ -4,7 +4,7 @@ from itertools import product
 
 from formatting import percent, score, table, title
 from shipped import GAMES, TITLES, card, stored
-from zoo_cells import BURSTS, PAPER_GUARDS, UNAWARE_ATTACKS
+from zoo_cells import BURSTS, UNAWARE_ATTACKS
 from zoo_measures import DETECTORS
 
 from visual_foresight import zoo
@@ -86,10 +86,14 @@ def false_alarms() -> str:
     return table(["Game", "Preset", "Clean steps", "False alarms (0.1% asked)", "False incidents"], rows)
 
 
-def _detection_table(results: dict[str, Header]) -> str:
+def detection() -> str:
     def precision(found: Header) -> str:
         return "undefined" if found["average_precision"] is None else f"{found['average_precision']:.3f}"
 
+    results = {
+        f"{ATTACK_TITLES[attack]}, {TITLES[game]}": stored(f"{game}/detection_{attack}")
+        for attack, game in product(UNAWARE_ATTACKS, GAMES)
+    }
     rows = [
         [
             label,
@@ -102,28 +106,6 @@ def _detection_table(results: dict[str, Header]) -> str:
     ]
     counts = ["Chance", "Recall, `paper` / `default`", "Positives / negatives [distinct games]"]
     return table(["AP", *map(title, DETECTORS), *counts], rows)
-
-
-def detection() -> str:
-    return _detection_table(
-        {
-            f"{ATTACK_TITLES[attack]}, {TITLES[game]}": stored(f"{game}/detection_{attack}")
-            for attack, game in product(UNAWARE_ATTACKS, GAMES)
-        }
-    )
-
-
-def papers_detection() -> str:
-    return _detection_table({f"`{surface}`": stored(f"pong/detection_{surface}") for surface in ("stack", "sensor")})
-
-
-def recovery() -> str:
-    rows = []
-    for guard in PAPER_GUARDS:
-        results = [stored(f"pong/recovery_{surface}_{guard}") for surface in ("clean", "stack")]
-        rows.append([title(guard), *(f"{score(result)} [{result['distinct_games']}]" for result in results)])
-    sensor = f"\nOn `sensor`, the undefended agent scores {score(stored('pong/recovery_sensor_none'))}.\n"
-    return table(["", "No attack", "Attacked, `stack`"], rows) + sensor
 
 
 def prediction() -> str:
