@@ -209,6 +209,7 @@ def _quality_helps(study: Header) -> Finding:
 
 def differences(design: Header) -> list[str]:
     """From the paper's set-up."""
+    design = {"figures": [4, 5, 6, 7], "quality_steps": design["max_steps"]} | design  # a stored study may lack them
     agents = f"trained for {design['agent_steps']:,} steps" if design["agent_steps"] else "the shipped ones"
     predictor = {
         "shipped": "The predictors are the shipped compact ones, not the paper's network.",
