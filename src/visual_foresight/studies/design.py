@@ -52,7 +52,7 @@ class Design:
     quality_game: str = "Pong"
     quality_steps: int = 1000  # six of the paper's networks on whole games would take nearly two core-hours
     compact_quality_updates: int = 8000
-    paper_quality_updates: int = 8400
+    paper_quality_updates: int = 16_000
 
     def __post_init__(self) -> None:
         for field in fields(self):
