@@ -235,6 +235,15 @@ def test_beating_one_baseline_does_not_decide_the_claim_about_all_three(tmp_path
     assert (claim["holds"], claim["here"]) == ("undecided", "it wins 3 of 3 contests, and 9 are not measured")
 
 
+def test_games_that_are_lost_alike_are_named_together():
+    study = json.loads((ROOT / "results/ms_pacman/study.json").read_text())
+    results = [result | {"game": game} for result in study["results"] for game in ("MsPacman", "Pong")]
+    assert claims_table(study | {"results": results})[0]["here"] == (
+        "it wins 8 of 18 contests, and not against autoencoder_divergence (bim, cw, fgsm) in MsPacman, Pong; "
+        "autoencoder_error (bim, fgsm) in MsPacman, Pong"
+    )
+
+
 def test_the_papers_mean_precision_is_decided_only_on_all_of_its_games():
     study = json.loads((ROOT / "results/ms_pacman/study.json").read_text())
 

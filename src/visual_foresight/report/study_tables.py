@@ -136,16 +136,24 @@ def _beats_rivals(study: Header) -> Finding:
         for game, attack, victim, rival in contests
         if found[game, attack, victim, rival] >= found[game, attack, victim, "paper"]
     ]
-    losses = "; ".join(
-        f"{place['rival']} in {place['game']} ({', '.join(each['attack'] for each in group)})"
-        for place, group in _grouped(lost, "rival", "game")
-    )
     wins = f"it wins {len(contests) - len(lost)} of {len(contests)} contests"
     if lost:
-        return False, f"{wins}, and not against {losses}"
+        return False, f"{wins}, and not against {_losses(lost)}"
     planned = product(study["design"]["games"], study["design"]["attacks"], RIVALS.items())
     unheld = sum((game, attack, victim, rival) not in found for game, attack, (rival, victim) in planned)
     return (None, f"{wins}, and {unheld} are not measured") if unheld else (True, wins)
+
+
+def _losses(lost: list[Header]) -> str:
+    """The games that are lost to one rival under the same attacks are named together."""
+    by_game = [
+        place | {"attacks": ", ".join(each["attack"] for each in group)}
+        for place, group in _grouped(lost, "rival", "game")
+    ]
+    return "; ".join(
+        f"{place['rival']} ({place['attacks']}) in {', '.join(each['game'] for each in group)}"
+        for place, group in _grouped(by_game, "rival", "attacks")
+    )
 
 
 def _mean_precision(study: Header) -> Finding:

@@ -30,7 +30,7 @@ DROPOUT = 0.2
 FIGURE_NUMBERS = {"detection": 4, "timeline": 5, "recovery": 6, "quality": 7}
 
 # Rough seconds on one core of a recent server, for the estimate.
-SECONDS_PER_UPDATE = {"compact": 0.09, "paper": 0.48, "autoencoder": 0.047}
+SECONDS_PER_UPDATE = {"compact": 0.09, "paper": 0.55, "autoencoder": 0.047}
 SECONDS_PER_STEP = {
     "agent": 0.005,
     "tune": 0.07,
