@@ -5,7 +5,7 @@ from itertools import product
 
 from formatting import points, table
 from sharing import RESULTS
-from shipped import is_stored, stored
+from shipped import TITLES, is_stored, stored
 
 from visual_foresight.envs.games import rom_name
 from visual_foresight.files import Header, write_atomically
@@ -133,6 +133,20 @@ def study_quality() -> str:
         if surface == "stack"
     ]
     return table(["Network", "Updates", "Held-out MSE", *(f"Mean AP, `{each}`" for each in SURFACES)], rows)
+
+
+def study_trials() -> str:
+    found = {title: stored(name) for game, title in TITLES.items() if is_stored(name := f"{game}/trials")}
+
+    def label(weight: float | None) -> str:
+        more = "{updates:,} more updates".format(**next(iter(found.values())))
+        return "As shipped" if weight is None else f"{more}, policy weight {weight:g}"
+
+    rows = [
+        [label(trials[0]["policy_weight"]), *("{mean_ap:.3f}; {mse:.2e}".format(**each) for each in trials)]
+        for trials in zip(*(result["trials"] for result in found.values()), strict=True)
+    ]
+    return table(["Mean AP; held-out MSE", *found], rows)
 
 
 def study_training() -> str:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from predictor_trials import predictor_trials
 from sharing import measure_missing
 from shipped import GAMES, weights
 from zoo_measures import (
@@ -34,6 +35,7 @@ from visual_foresight.studies.cells import checksum
 Cells = dict[str, Callable[[], Header]]
 
 LEVELS, SWEEP_LEVELS = (1, 8), (1, 4, 8, 16, 32)  # epsilon, in gray levels
+TRIAL_GAMES = ("seaquest", "ms_pacman")  # the paper's detector is weakest there
 NOISY_GAMES, NOISE, NOISY_LEVEL = ("ms_pacman", "pong"), 3, 4
 CONVERGENCE_GAME = "chopper_command"  # the attack does most harm there
 CLOSE_RUNNERS_UP = {"ms_pacman": {"margin": "aware margin", "universal": "unaware universal"}}  # in the screening
@@ -84,7 +86,8 @@ def cells_of(game: str) -> Cells:
         cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)
     for label, attack in BURSTS.items():
         cells[f"bursts_{label}"] = partial(play, setting, "default", attack | {"burst": 50}, **SHORT_GAMES)
-    return cells | {"study": partial(study, game, (4, 5, 6)), "study_dropout": partial(study, game, (4,), "dropout")}
+    cells |= {"study": partial(study, game, (4, 5, 6)), "study_dropout": partial(study, game, (4,), "dropout")}
+    return cells | ({"trials": partial(predictor_trials, game)} if game in TRIAL_GAMES else {})
 
 
 def noisy_cells(game: str) -> Cells:
