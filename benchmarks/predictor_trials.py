@@ -32,7 +32,7 @@ DESIGN, SCHEDULE = SCALES["standard"], SCHEDULES["compact"]
 UPDATES, BATCH, RATE_SHARE = 3000, 16, 0.2
 EXPLORE = 0.03  # close to the play that the detector meets
 HELD_OUT_FRAMES = 2000
-POLICY_WEIGHTS = (0.0, 1.0, 10.0)  # of the error in the policy's preferences, as a multiple of the pixel error
+POLICY_WEIGHTS = (0.0, 1.0, 10.0, 100.0)  # of the error in the policy's preferences, as a multiple of the pixel error
 
 
 def predictor_trials(game: str) -> Header:
