@@ -26,6 +26,29 @@ def _middle(resampled: Array) -> list[float]:
     return [float(bound) for bound in np.quantile(resampled, [0.025, 0.975])]
 
 
+def rate_interval(counts: Sequence[float] | Array, steps: Sequence[float] | Array) -> list[float]:
+    """A 95% interval for events per step, from each game's count of both (Korn and Graubard 1998).
+
+    It is the exact binomial interval, on as many independent steps as the spread between the games is worth.
+    One game, or no event at all, shows no spread, so then the steps count as independent.
+    """
+    from scipy.special import betaincinv, ndtri, stdtrit
+
+    events, sizes = np.asarray(counts, float), np.asarray(steps, float)
+    events, sizes = events[sizes > 0], sizes[sizes > 0]
+    games, worth = len(sizes), sizes.sum()
+    rate = events.sum() / worth if games else 0.0
+    if games > 1 and 0 < rate < 1:
+        variance = np.var(events - rate * sizes, ddof=1) * games / worth**2
+        widening = (stdtrit(games - 1, 0.975) / ndtri(0.975)) ** 2
+        worth /= max(1.0, widening * variance * worth / (rate * (1 - rate)))
+    hits, misses = rate * worth, (1 - rate) * worth
+    return [
+        float(betaincinv(hits, misses + 1, 0.025)) if hits else 0.0,
+        float(betaincinv(hits + 1, misses, 0.975)) if misses else 1.0,
+    ]
+
+
 def share(flags: Array) -> float | None:
     return float(flags.mean()) if len(flags) else None
 
