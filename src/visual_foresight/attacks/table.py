@@ -6,6 +6,7 @@ from typing import Any
 
 from visual_foresight.attacks.carlini_wagner import CarliniWagner
 from visual_foresight.attacks.faults import Blur, Brightness, Delayed, Frozen, Replayed, Shift
+from visual_foresight.attacks.few_pixels import FewPixels
 from visual_foresight.attacks.gradient import BIM, FGSM, PGD, Noise, Sparse
 from visual_foresight.attacks.lookahead import Plant, Poison
 from visual_foresight.attacks.scene import Attack
@@ -28,6 +29,7 @@ ATTACKS: dict[str, Any] = {
     "cw": CarliniWagner,
     "pgd": PGD,
     "sparse": Sparse,
+    "few_pixels": FewPixels,
     "universal": Universal,
     "square": Square,
     "noise": Noise,

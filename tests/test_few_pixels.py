@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+import torch
+
+import visual_foresight as vf
+from visual_foresight.attacks.scene import Track
+from visual_foresight.spec import Spec
+
+
+@pytest.mark.parametrize("surface", ["sensor", "stack"])
+@pytest.mark.parametrize("size", [1, 250])
+def test_it_moves_as_many_pixels_as_asked_and_no_more(pong_policy, pong_play, surface, size):
+    stacks = torch.from_numpy(np.stack(pong_play[0][30::20])) / 255
+    tracks = [Track(np.random.default_rng(0), is_fresh=False) for _ in stacks]
+    attacker = vf.Attacker("few_pixels", "16/255", surface=surface, size=size)
+    delivered, _ = attacker.deliver(pong_policy, Spec((4, 84, 84), 6), tracks, stacks, pong_policy(stacks))
+    levels = ((delivered - stacks) * 255).round().abs()
+    assert levels.any(1).sum((1, 2)).tolist() == [size] * len(stacks)
+    assert levels.unique().tolist() == [0, 16]
+
+
+def test_it_gets_through_a_guard_that_it_does_not_know_and_that_stops_a_dense_attack(pong_policy, pong):
+    def action_loss(attack):
+        guard, attacker = vf.Guard.load("zoo:pong", pong_policy), vf.Attacker(attack, "16/255", objective="worst")
+        played = vf.evaluate(pong_policy, pong, guard=guard, attacker=attacker, episodes=1, max_steps=100)
+        return played["action_loss"]["mean"]
+
+    assert action_loss("fgsm") < 0.15
+    assert action_loss("few_pixels") > 0.35
+
+
+def test_a_size_of_nothing_is_refused():
+    with pytest.raises(vf.ForesightError, match="size must be above 0"):
+        vf.Attacker("few_pixels", size=0)
