@@ -1,6 +1,12 @@
-PYTHON ?= python3
 VENV ?= .venv
+# On Windows, run `make` from a POSIX shell such as Git Bash.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := $(VENV)/Scripts
+else
+PYTHON ?= python3
 BIN := $(VENV)/bin
+endif
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: demo test test-slow test-cuda lint
