@@ -1,6 +1,7 @@
 """`scan` and `fit --from`, with no simulator."""
 
 import csv
+import importlib.util
 import json
 
 import minari
@@ -12,6 +13,7 @@ from support import CATCH, Catch, Steered, foresight, rearranged
 import visual_foresight as vf
 from visual_foresight.evaluation.record import record
 from visual_foresight.progress import Budget
+from visual_foresight.recordings.logs import open_log
 
 POLICY = CATCH[:2]
 
@@ -120,11 +122,31 @@ def test_jpeg_frames_get_a_warning(tmp_path, monkeypatch, catch_policy):
         vf.fit(policy, log=log, steps=100)
 
 
+def rewrite_metadata(log, *dropped, **changes):
+    metadata = json.loads((log / "data/metadata.json").read_text()) | changes
+    (log / "data/metadata.json").write_text(json.dumps({key: metadata[key] for key in metadata if key not in dropped}))
+
+
+@pytest.mark.filterwarnings("error::visual_foresight.ForesightWarning")
+def test_lossless_data_from_before_minaris_jpeg_flag_opens(tmp_path, monkeypatch):
+    frames = np.random.default_rng(0).integers(256, size=(17, 32, 32), dtype=np.uint8)
+    log = save_minari(tmp_path, [(frames, np.zeros(16, int))], monkeypatch, Catch((32, 32)), jpeg_encoding=False)
+    rewrite_metadata(log, "jpeg_encoding", minari_version="0.5.2")
+    (episode,) = open_log(log).episodes()
+    assert np.array_equal(episode.observations, frames[:-1])
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("pyarrow")), reason="pyarrow is installed")
+def test_arrow_data_asks_for_pyarrow(tmp_path, monkeypatch, catch_policy):
+    log = save_minari(tmp_path, episodes(catch_policy, 1), monkeypatch)
+    rewrite_metadata(log, data_format="arrow")
+    with pytest.raises(vf.ForesightError, match="pyarrow"):
+        open_log(log)
+
+
 def test_a_dataset_that_would_run_code_is_refused(tmp_path, monkeypatch, catch_policy, catch_guard_file):
     log = save_minari(tmp_path, episodes(catch_policy, 1), monkeypatch)
-    metadata = json.loads((log / "data/metadata.json").read_text())
-    del metadata["action_space"]
-    (log / "data/metadata.json").write_text(json.dumps(metadata))
+    rewrite_metadata(log, "action_space")
     with pytest.raises(vf.ForesightError, match="would run the env's code"):
         scan(log, catch_guard_file, tmp_path / "out")
 

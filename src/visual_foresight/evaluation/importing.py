@@ -1,8 +1,10 @@
 """From any log to a recording."""
 
+import math
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from visual_foresight.recordings.recording import MANIFEST, Recording
 from visual_foresight.spec import DEEPEST_STACK, Layout, Spec, layout_seen_in, readings
 
 WATCHED_STEPS = 200
+PIXELS_AT_ONCE = 2**21
 
 
 def as_recording(
@@ -31,38 +34,59 @@ def as_recording(
     if first is None:
         raise FileError(f"{path} holds no episode.")
     try:
-        logged = _layout(path, _as_bytes(path, first.observations[:WATCHED_STEPS]), known, layout)
+        logged = _layout(path, first, known, layout)
     except ObservationError as error:
         raise ObservationError(f"{path}: {error}") from error
     spec = _spec(path, log, logged, policy, known)
     recording = Recording(scratch, spec, {"log": path.name, "env": {"name": path.name}})
+    breaks = 0
+
+    def newest_frames(episode: Episode) -> Iterator[Array]:
+        nonlocal breaks
+        earlier = None
+        for observation in _observations(path, episode):
+            (stack,) = logged.planes(observation[None])
+            breaks += earlier is not None and not logged.follows(earlier, stack)
+            earlier = stack
+            yield stack[-logged.colours :]
+
     for index, episode in enumerate(log.episodes()):
-        frames = logged.planes(_as_bytes(path, episode.observations))[:, -logged.colours :]
         steps = zip(_actions(path, episode, spec), episode.rewards.tolist(), strict=True)
-        recording.add_game(index, list(frames), list(steps), cut=False)
+        recording.add_game(index, newest_frames(episode), steps, cut=False)
+    if breaks:
+        warnings.warn(
+            f"At {breaks:,} of {len(recording):,} steps, the stacks in {path} do not follow one another: the log is "
+            "shuffled, lacks its episodes' ends, or was changed in older frames. Only the newest frame of each stack "
+            "is read.",
+            ForesightWarning,
+            stacklevel=1,
+        )
     return recording
+
+
+def _observations(path: Path, episode: Episode) -> Iterator[Array]:
+    """As uint8. Only a few are in memory at a time."""
+    count = PIXELS_AT_ONCE // max(math.prod(episode.observations.shape[1:]), 1) + 1
+    for start in range(0, len(episode.observations), count):
+        yield from _as_bytes(path, episode.observations[start : start + count])
 
 
 def _as_bytes(path: Path, observations: Array) -> Array:
     if observations.dtype == np.uint8:
         return observations
-    if observations.dtype.kind != "f" or not (observations.min() >= 0 and observations.max() <= 1):
-        raise FileError(f"The pixels of {path} must be uint8, or floats in [0, 1]; these are {observations.dtype}.")
-    return (observations * 255).round().astype(np.uint8)
+    if observations.dtype.kind == "f":
+        levels: Array = np.rint(observations.astype(np.float32) * 255)
+        if levels.min() >= 0 and levels.max() <= 255:
+            return levels.astype(np.uint8)
+    raise FileError(f"The pixels of {path} must be uint8, or floats in [0, 1]; these are {observations.dtype}.")
 
 
-def _layout(path: Path, observations: Array, known: Spec | None, name: str | None) -> Layout:
-    shape = observations.shape[1:]
+def _layout(path: Path, episode: Episode, known: Spec | None, name: str | None) -> Layout:
+    shape = episode.observations.shape[1:]
+    if name:
+        return Layout(shape, layout=name)
     fitting = [each for each in readings(shape) if known and each.frame_shape == known.frame_shape]
-    layout = Layout(shape, layout=name) if name else fitting[0] if fitting else layout_seen_in(list(observations))
-    if not all(layout.follows(*pair) for pair in pairwise(layout.planes(observations))):
-        warnings.warn(
-            f"The stacks in {path} do not follow one another: the log is shuffled, lacks its episodes' ends, or was "
-            "changed in older frames. Only the newest frame of each stack is read.",
-            ForesightWarning,
-            stacklevel=1,
-        )
-    return layout
+    return fitting[0] if fitting else layout_seen_in(list(islice(_observations(path, episode), WATCHED_STEPS)))
 
 
 def _spec(path: Path, log: Log, logged: Layout, policy: Policy, known: Spec | None) -> Spec:

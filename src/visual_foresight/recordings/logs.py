@@ -2,27 +2,29 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
-from visual_foresight.errors import FileError, ForesightWarning
+from visual_foresight.errors import FileError, ForesightWarning, MissingExtraError
 from visual_foresight.extras import needs_extra
-from visual_foresight.files import open_zip, reading, require_file
+from visual_foresight.files import reading, require_file
 from visual_foresight.frames import Array
+from visual_foresight.recordings.array_names import roles_of
+from visual_foresight.recordings.episode_marks import episode_borders
+from visual_foresight.recordings.npz_arrays import Rows, StoredArray, stored_arrays
 
-OBSERVATION_KEYS = ("observations", "obs", "frames")
-END_KEYS = ("terminations", "truncations", "terminals", "timeouts", "dones")
-MOST_NPZ_BYTES = 32 * 2**30
 JPEG_START = b"\xff\xd8"
+LOSSLESS_MINARI = ("0.4.", "0.5.0", "0.5.1", "0.5.2")  # releases from before JPEG
 
 
 class Episode(NamedTuple):
     """One row for each step: what was seen, the action then taken, and its reward."""
 
-    observations: Array
+    observations: Array | Rows
     actions: Array
     rewards: Array
 
@@ -42,38 +44,45 @@ def _open_npz(path: Path) -> Log:
         with path.open("rb") as file:
             if file.read(2) != b"PK":
                 raise FileError(f"{path} is not a log: give a recording's folder, an .npz file or a Minari dataset.")
-        open_zip(path, MOST_NPZ_BYTES).close()
-        with np.load(path, allow_pickle=False) as arrays:
-            episodes = _episodes(path, arrays)
-            low, high = arrays.get("action_low"), arrays.get("action_high")
-        if low is None or high is None:
-            return Log(episodes.__iter__)
-        from gymnasium.spaces import Box
+        arrays = stored_arrays(path)
+        used = [
+            _only(path, arrays, role) for role in ("observations", "actions", "rewards", "action_low", "action_high")
+        ]
+        seen, taken, paid, low, high = used
+        if not seen or not taken:
+            found = ", ".join(f"{each.name} {each.shape}" for each in arrays) or "none"
+            raise FileError(f"{path} needs the arrays observations and actions, but has {found}.")
+        if seen.dtype.hasobject:
+            raise FileError(f"{seen.name} in {path} holds Python objects, which need allow_pickle. Save plain pixels.")
+        actions, steps = taken.whole, len(taken.whole)
+        rewards = paid.whole.reshape(-1).astype(np.float32) if paid else np.zeros(steps)
+        if len(rewards) != steps or not np.isfinite(rewards).all():
+            raise FileError(f"{path} has {steps} actions, but {np.isfinite(rewards).sum()} finite rewards.")
+        borders, unused = episode_borders(path, [each for each in arrays if each not in used], steps)
+        # Some logs also keep the observation after an episode's last action.
+        extra = {steps: 0, steps + 1: 0, steps + len(borders) + 1: 1}.get(seen.shape[0])
+        if extra is None or not steps:
+            raise FileError(f"{path} has {steps} actions for {seen.shape[0]} observations.")
+        space = Box(low.whole.astype(np.float32), high.whole.astype(np.float32)) if low and high else None
+    if unused:
+        names = ", ".join(each.name for each in unused)
+        warnings.warn(f"These arrays of {path} were not used: {names}.", ForesightWarning, stacklevel=1)
 
-        return Log(episodes.__iter__, Box(low.astype(np.float32), high.astype(np.float32)))
+    def episodes() -> Iterator[Episode]:
+        for index, (start, end) in enumerate(zip([0, *borders.tolist()], [*borders.tolist(), steps], strict=True)):
+            yield Episode(Rows(seen, start + extra * index, end - start), actions[start:end], rewards[start:end])
+        seen.verify()
+
+    return Log(episodes, space)
 
 
-def _episodes(path: Path, arrays: Mapping[str, Array]) -> list[Episode]:
-    key = next((key for key in OBSERVATION_KEYS if key in arrays), None)
-    if key is None or "actions" not in arrays:
-        raise FileError(f"{path} needs the arrays observations and actions, but has {', '.join(arrays) or 'none'}.")
-    observations, actions = arrays[key], arrays["actions"]
-    steps = len(actions)
-    columns = {name: arrays[name].reshape(-1) for name in ("rewards", "episode_starts", *END_KEYS) if name in arrays}
-    for name, column in columns.items():
-        if len(column) != steps:
-            raise FileError(f"{path} has {steps} actions, but {len(column)} {name}.")
-    starts = columns.get("episode_starts", np.zeros(steps)).astype(bool)
-    for name in set(END_KEYS) & set(columns):
-        starts[1:] |= columns[name][:-1].astype(bool)
-    borders = np.flatnonzero(starts[1:]) + 1
-    # Some logs also keep the observation after an episode's last action.
-    extra = {steps: 0, steps + 1: 0, steps + len(borders) + 1: 1}.get(len(observations))
-    if extra is None or not steps:
-        raise FileError(f"{path} has {steps} actions for {len(observations)} observations.")
-    seen = np.split(observations, borders + extra * np.arange(1, len(borders) + 1))
-    rewards = np.split(columns.get("rewards", np.zeros(steps)), borders)
-    return [Episode(o[: len(a)], a, r) for o, a, r in zip(seen, np.split(actions, borders), rewards, strict=True)]
+def _only(path: Path, arrays: list[StoredArray], role: str) -> StoredArray | None:
+    found = [each for each in arrays if role in roles_of(each.name)]
+    if role == "observations":  # a robot's `states` may lie beside its `images`
+        found = [each for each in found if len(each.shape) > 2] or [each for each in found if each.dtype.hasobject]
+    if len(found) > 1:
+        raise FileError(f"The {role} of {path} could be {' or '.join(each.name for each in found)}. Keep only one.")
+    return found[0] if found else None
 
 
 def _open_minari(path: Path) -> Log:
@@ -81,38 +90,44 @@ def _open_minari(path: Path) -> Log:
     if folder is None:
         raise FileError(f"{path} is not a log: it holds neither recording.json nor Minari's metadata.json.")
     with needs_extra("minari"):
-        import minari
+        from minari.dataset.minari_storage import MinariStorage
 
     with reading(folder):
         metadata = json.loads((folder / "metadata.json").read_bytes())
         if not {"observation_space", "action_space"} <= set(metadata):
             raise FileError(f"{path} does not list its spaces, and Minari would run the env's code to find them.")
-        dataset = minari.MinariDataset(folder)
-        if _holds_jpeg(folder, metadata, dataset.observation_space.shape):
-            warnings.warn(
-                f"The frames of {path} are JPEG, which changes pixels by more than most attacks do. A guard will take "
-                "that for noise. Collect them with jpeg_encoding=False.",
-                ForesightWarning,
-                stacklevel=1,
-            )
+        try:
+            listed = MinariStorage.read(folder)
+        except ImportError as error:
+            raise MissingExtraError(f"{path} is in the format {metadata['data_format']}: {error}") from error
+        is_jpeg = _holds_jpeg(folder, metadata, listed.observation_space.shape)
+        # Minari itself takes data from before its flag for JPEG, and fails on it.
+        storage = type(listed)(folder, listed.observation_space, listed.action_space, jpeg_encoding=is_jpeg)
+    if is_jpeg:
+        warnings.warn(
+            f"The frames of {path} are JPEG, which changes pixels by more than most attacks do. A guard will take "
+            "that for noise. Collect them with jpeg_encoding=False.",
+            ForesightWarning,
+            stacklevel=1,
+        )
 
     def episodes() -> Iterator[Episode]:
         with reading(folder):
-            for each in dataset.iterate_episodes():
-                if isinstance(each.observations, dict | tuple) or isinstance(each.actions, dict | tuple):
+            for each in storage.get_episodes(range(storage.total_episodes)):
+                if isinstance(each["observations"], dict | tuple) or isinstance(each["actions"], dict | tuple):
                     raise FileError(f"{path} has Dict or Tuple spaces; plain pixels and actions are needed.")
-                yield Episode(each.observations[:-1], each.actions, each.rewards)
+                yield Episode(each["observations"][:-1], each["actions"], each["rewards"])
 
-    return Log(episodes, dataset.action_space)
+    return Log(episodes, storage.action_space)
 
 
 def _holds_jpeg(folder: Path, metadata: dict[str, Any], shape: tuple[int, ...] | None) -> bool:
     """The bytes are the judge where they can be: older datasets lack the flag, and newer ones set it on raw frames."""
-    if metadata.get("data_format", "hdf5") != "hdf5":
+    if metadata["data_format"] != "hdf5":
         is_image = shape is not None and len(shape) in (2, 3) and min(shape[:2]) >= 32
-        return is_image and bool(metadata.get("jpeg_encoding", True))
-    with needs_extra("minari"):
-        import h5py
+        is_old = metadata["minari_version"].startswith(LOSSLESS_MINARI)
+        return is_image and bool(metadata.get("jpeg_encoding", not is_old))
+    import h5py
 
     with h5py.File(folder / "main_data.hdf5", "r") as file:
         stored = file["episode_0/observations"]

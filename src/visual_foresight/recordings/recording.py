@@ -1,7 +1,7 @@
 """Games on disk: two files that only grow, and a manifest that says how much of them counts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -71,9 +71,10 @@ class Recording:
         """Fields `action` and `reward`."""
         return np.fromfile(self.folder / STEPS, self._step_type, count=len(self))
 
-    def add_game(self, seed: int, frames: list[Array], steps: list[tuple[Any, float]], cut: bool) -> None:
-        table = np.array(steps, self._step_type)
-        contents = {FRAMES: frames, STEPS: [table]}
+    def add_game(self, seed: int, frames: Iterable[Array], steps: Iterable[tuple[Any, float]], cut: bool) -> None:
+        """`frames` has one frame for each of `steps`. Each is written as it comes."""
+        table = np.array(list(steps), self._step_type)
+        contents: dict[str, Iterable[Array]] = {FRAMES: frames, STEPS: [table]}
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             if not self.games:
@@ -84,7 +85,7 @@ class Recording:
                     file.writelines(array.tobytes() for array in contents[name])
                     file.flush()
                     os.fsync(file.fileno())
-        self.games.append(RecordedGame(seed, len(frames), float(table["reward"].sum()), cut))
+        self.games.append(RecordedGame(seed, len(table), float(table["reward"].sum()), cut))
         self._save_manifest()
         for cached in ("frames", "steps"):
             self.__dict__.pop(cached, None)
