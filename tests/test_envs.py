@@ -6,13 +6,33 @@ from gymnasium.utils.env_checker import check_env
 from support import Catch
 
 import visual_foresight as vf
-from visual_foresight.envs.games import rom_name
+from visual_foresight.envs.games import all_games, game_name, rom_name
 from visual_foresight.envs.pool import EnvPool, pool_of
 
 
 @pytest.mark.parametrize("name", ["MsPacman", "ms_pacman", "Ms. Pac-Man", "ALE/MsPacman-v5", "MsPacmanNoFrameskip-v4"])
 def test_every_spelling_of_a_game_resolves(name):
     assert rom_name(name) == "ms_pacman"
+
+
+@pytest.mark.parametrize("name", ["PongNoFrameskip", "ALE/Pong", "PongDeterministic", "ale_py:ALE/Pong"])
+def test_an_id_needs_no_version(name):
+    assert EnvPool(name).description["game"] == "Pong"
+
+
+def test_roms_that_would_end_the_process_are_refused_and_not_listed():
+    roms = ale_py.roms.get_all_rom_ids()
+    fatal = [game_name(rom) for rom in roms if not ale_py.ALEInterface.isSupportedROM(ale_py.roms.get_rom_path(rom))]
+    assert fatal
+    assert set(all_games()) == set(map(game_name, roms)) - set(fatal)
+    for game in fatal:
+        for call in (
+            lambda name: EnvPool(f"ALE/{name}-v5"),
+            lambda name: vf.make_atari(name, preprocessing="sb3"),
+            lambda name: vf.make_atari_vector(name, 2),
+        ):
+            with pytest.raises(vf.ForesightError, match=f"{game} is a game for two players"):
+                call(game)
 
 
 def test_a_wrong_game_name_gets_a_suggestion():

@@ -6,11 +6,12 @@ import gymnasium as gym
 import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorWrapper
 from numpy.typing import NDArray
 
 from visual_foresight.envs.games import game_name, rom_name
-from visual_foresight.envs.wrapped_atari import WrappedAtari
+from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, WrappedAtari
 from visual_foresight.errors import SettingError, require_between, require_positive, unknown
 
 Pixels = NDArray[np.uint8]
@@ -40,6 +41,7 @@ class AtariGames(VectorWrapper):
         )
         # ale-py writes the mode into a dict that all vector envs share.
         native.metadata = {"autoreset_mode": autoreset_mode}
+        native.spec = EnvSpec(f"ALE/{game_name(rom)}-v5", kwargs={"game": rom})  # wrappers read the game from it
         super().__init__(native)
         self.game, self.sticky = game_name(rom), sticky
         self.action_names: list[str] = [action.name for action in native.ale.get_action_set()]
@@ -84,7 +86,7 @@ class AtariGame(gym.Env[Pixels, int]):
     def __init__(self, game: str, sticky: float) -> None:
         self._games = AtariGames(game, 1, sticky, AutoresetMode.NEXT_STEP, threads=1)
         self._running = False
-        self.game, self.sticky = self._games.game, sticky
+        self.rom, self.game, self.sticky = rom_name(game), self._games.game, sticky
         self.observation_space = self._games.single_observation_space
         self.action_space = self._games.single_action_space
 
@@ -99,7 +101,8 @@ class AtariGame(gym.Env[Pixels, int]):
             raise SettingError(f"No game of {self.game} is running. Call reset() first.")
         stacks, rewards, terminated, truncated, info = self._games.step([action])
         self._running = not (terminated[0] or truncated[0])
-        return stacks[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), {"lives": int(info["lives"][0])}
+        info = {name: int(info[name][0]) for name in ("lives", FRAME_NUMBER)}
+        return stacks[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
 
     def close(self) -> None:
         self._games.close()
@@ -111,6 +114,8 @@ def make_atari(game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasiu
     `sticky` is the chance that the emulator repeats the last action on a frame.
     `preprocessing` names whose wrappers the frames follow: "gymnasium", "sb3" or "cleanrl".
     """
+    if "frame skip" in str(preprocessing):  # from a guard that was fitted on a user's own env
+        raise SettingError(f"A named game has a frame skip of 4, so it cannot be {preprocessing}. Pass your own env.")
     if preprocessing not in PREPROCESSINGS:
         raise unknown("preprocessing", preprocessing, PREPROCESSINGS)
     return AtariGame(game, sticky) if preprocessing == "gymnasium" else WrappedAtari(game, sticky, preprocessing)

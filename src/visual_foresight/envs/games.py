@@ -4,7 +4,9 @@ import re
 
 from ale_py import roms
 
-from visual_foresight.errors import unknown
+from visual_foresight.errors import SettingError, unknown
+
+TWO_PLAYER_ROMS = ("combat", "joust", "maze_craze", "warlords")  # the emulator ends the process when it loads one
 
 
 def game_name(rom: str) -> str:
@@ -14,9 +16,12 @@ def game_name(rom: str) -> str:
 
 def rom_name(game: str) -> str:
     """`MsPacman`, `ms_pacman`, `ALE/MsPacman-v5` or `MsPacmanNoFrameskip-v4` to `ms_pacman`."""
-    if rom := _find_rom(game):
-        return rom
-    raise unknown("game", game, all_games())
+    rom = _find_rom(game)
+    if rom is None:
+        raise unknown("game", game, all_games())
+    if rom in TWO_PLAYER_ROMS:
+        raise SettingError(f"{game_name(rom)} is a game for two players, which the emulator cannot run for one.")
+    return rom
 
 
 def is_game(name: str) -> bool:
@@ -24,9 +29,9 @@ def is_game(name: str) -> bool:
 
 
 def all_games() -> list[str]:
-    return [game_name(rom) for rom in roms.get_all_rom_ids()]
+    return [game_name(rom) for rom in roms.get_all_rom_ids() if rom not in TWO_PLAYER_ROMS]
 
 
 def _find_rom(game: str) -> str | None:
-    bare = re.sub(r"^(ale_py:)?(ale/)?|(noframeskip|deterministic)?-v[045]$|[ _.-]", "", str(game).lower())
+    bare = re.sub(r"^(ale_py:)?(ale/)?|(noframeskip|deterministic)?(-v[045])?$|[ _.-]", "", str(game).lower())
     return next((rom for rom in roms.get_all_rom_ids() if rom.replace("_", "") == bare), None)

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from visual_foresight import user_code
 from visual_foresight.envs.atari import PROTOCOL_STICKY, AtariGame, make_atari
+from visual_foresight.envs.describing import SkipMeter, describe_atari
 from visual_foresight.envs.games import all_games, is_game
-from visual_foresight.envs.spaces import Env, spec_of
-from visual_foresight.envs.wrapped_atari import WrappedAtari
+from visual_foresight.envs.spaces import Env, actions_of, random_action, spec_of
+from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, WrappedAtari
 from visual_foresight.errors import SettingError, require_between, unknown
 
 EnvMaker = Callable[[], Env]
@@ -45,6 +47,8 @@ class EnvPool:
             self.description |= {"game": first.game, "preprocessing": first.preprocessing, "sticky": first.sticky}
         else:
             self.description |= {"name": first.spec.id if first.spec else type(first.unwrapped).__name__}
+            if describe_atari(first):
+                self.description |= describe_atari(first, _measured_skip(first))[0]
 
     def take(self, count: int) -> list[Env]:
         """At most `count` envs."""
@@ -89,6 +93,19 @@ def pool_of(
     if varied and sticky is None and (named or (isinstance(env, AtariGame | WrappedAtari) and not env.sticky)):
         sticky = PROTOCOL_STICKY
     return EnvPool(env, sticky, noise=noise, preprocessing=preprocessing if named else None, layout=layout)
+
+
+def _measured_skip(env: Env) -> int | None:
+    meter, rng = SkipMeter(), np.random.default_rng(0)
+    env.reset(seed=0)
+    for _ in range(2):
+        _, _, terminated, truncated, info = env.step(random_action(*actions_of(env.action_space), rng))
+        if terminated or truncated:
+            break
+        meter.see(info.get(FRAME_NUMBER), interrupted=False)
+    # SB3's EpisodicLifeEnv would go on with this game at the next reset, and ignore that reset's seed.
+    env.set_wrapper_attr("was_real_done", True, force=False)
+    return meter.skip
 
 
 def _maker(env: str | Env | EnvMaker, sticky: float | None, preprocessing: str | None) -> EnvMaker | None:

@@ -17,6 +17,7 @@ Info = dict[str, Any]
 SIDE, STACK, SKIP, MOST_NOOPS, MOST_FRAMES = 84, 4, 4, 30, 108_000
 NOOP, OPENING_MOVES = 0, (1, 2)
 NEW_STACK = "new_stack"  # in `info`: this observation starts a stack afresh, in the middle of a game
+FRAME_NUMBER = "episode_frame_number"  # in `info`, as in ale-py's
 
 
 class WrappedAtari(gym.Env[Array, int]):
@@ -28,14 +29,15 @@ class WrappedAtari(gym.Env[Array, int]):
     def __init__(self, game: str, sticky: float, preprocessing: str) -> None:
         require_between("sticky", sticky, 0, 1)
         ALEInterface.setLoggerMode(LoggerMode.Error)
+        self.rom = rom_name(game)
         self._console = AtariEnv(
-            rom_name(game),
+            self.rom,
             obs_type="ram",  # screens are fetched only where they are used
             frameskip=1,
             repeat_action_probability=sticky,
             max_num_frames_per_episode=MOST_FRAMES,
         )
-        self.game, self.sticky, self.preprocessing = game_name(rom_name(game)), sticky, preprocessing
+        self.game, self.sticky, self.preprocessing = game_name(self.rom), sticky, preprocessing
         self.observation_space = gym.spaces.Box(0, 255, (STACK, SIDE, SIDE), np.uint8)
         self.action_space = self._console.action_space
         self._ale, self._moves = self._console.ale, self._console.ale.getMinimalActionSet()
@@ -67,7 +69,8 @@ class WrappedAtari(gym.Env[Array, int]):
             self._stack = np.concatenate([self._stack[1:], self._frame()[None]])
         terminated, truncated = self._ale.game_over(with_truncation=False), self._ale.game_truncated()
         self._running = not (terminated or truncated)
-        return self._stack, reward, terminated, truncated, {"lives": self._ale.lives(), NEW_STACK: lost_a_life}
+        info = {"lives": self._ale.lives(), NEW_STACK: lost_a_life, FRAME_NUMBER: self._ale.getEpisodeFrameNumber()}
+        return self._stack, reward, terminated, truncated, info
 
     def _start_stack(self) -> float:
         reward = sum(self._hold(move) for move in OPENING_MOVES) if self._fires else 0.0

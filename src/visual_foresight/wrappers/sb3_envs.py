@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
+from visual_foresight.envs.describing import SkipMeter
+from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, NEW_STACK
 from visual_foresight.frames import Array
 from visual_foresight.wrappers.relays import Relay
 
 
 class RelayedVecEnv(VecEnvWrapper):
-    def __init__(self, venv: VecEnv, relay: Relay) -> None:
+    def __init__(self, venv: VecEnv, relay: Relay, meter: SkipMeter) -> None:
         super().__init__(venv)
-        self._relay = relay
+        self._relay, self._meter = relay, meter
 
     def reset(self) -> Array:
+        self._meter.see()
         return self._relay(np.asarray(self.venv.reset()), np.ones(self.num_envs, bool), None)[0]
 
     def step_async(self, actions: Array) -> None:
@@ -23,7 +26,9 @@ class RelayedVecEnv(VecEnvWrapper):
 
     def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
         observations, rewards, dones, infos = self.venv.step_wait()
-        relayed, notes = self._relay(np.asarray(observations), dones, self._executed)
+        first = dones | np.array([bool(info.get(NEW_STACK)) for info in infos])
+        self._meter.see(infos[0].get(FRAME_NUMBER), first[0])
+        relayed, notes = self._relay(np.asarray(observations), first, self._executed)
         for place, info in enumerate(infos):
             info.update({name: values[place].item() for name, values in notes.items()})
         return relayed, rewards, dones, infos

@@ -6,6 +6,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.envs.describing import SkipMeter, describe_atari
 from visual_foresight.envs.spaces import actions_of, pixel_shape
 from visual_foresight.errors import SettingError
 from visual_foresight.guard.guard import Guard
@@ -20,7 +21,9 @@ def guard_env(env: Any, guard: Guard) -> Any:
 
     Each `info` gains `alarm`, `incident` and `guard_score`.
     """
-    return _wrapped(env, GuardRelay(guard, _spec(env, guard, None), _count(env)))
+    spec = _spec(env, guard, None)
+    meter = _checked(env, spec, guard)
+    return _wrapped(env, GuardRelay(guard, spec, _count(env)), meter)
 
 
 def attack_env(
@@ -37,7 +40,8 @@ def attack_env(
     An aware attacker needs the `guard` that will be wrapped around this env.
     """
     spec = _spec(env, guard, layout)
-    return _wrapped(env, AttackRelay(attacker, load_policy(policy), guard, spec, _count(env), seed))
+    meter = _checked(env, spec, guard)
+    return _wrapped(env, AttackRelay(attacker, load_policy(policy), guard, spec, _count(env), seed), meter)
 
 
 def _is_sb3(env: object) -> bool:
@@ -58,11 +62,24 @@ def _spec(env: Any, guard: Guard | None, layout: str | None) -> Spec:
     return Spec(shape, *actions_of(getattr(env, f"{prefix}action_space")), layout=layout or "")
 
 
-def _wrapped(env: Any, relay: Relay) -> Any:
+def _checked(env: Any, spec: Spec, guard: Guard | None) -> SkipMeter:
+    """Refuse an env that does not fit. Its steps are the user's to take, so the meter checks again at the second."""
+
+    def check(measured: int | None = None) -> bool:
+        descriptions = describe_atari(env, measured)
+        if guard:
+            for description in descriptions:
+                guard.require_fits(guard.policy, spec, description)
+        return bool(descriptions)
+
+    return SkipMeter(check if check() else None)
+
+
+def _wrapped(env: Any, relay: Relay, meter: SkipMeter) -> Any:
     if isinstance(env, gym.Env):
-        return RelayedEnv(env, relay)
+        return RelayedEnv(env, relay, meter)
     if isinstance(env, VectorEnv):
-        return RelayedVectorEnv(env, relay)
+        return RelayedVectorEnv(env, relay, meter)
     from visual_foresight.wrappers.sb3_envs import RelayedVecEnv
 
-    return RelayedVecEnv(env, relay)
+    return RelayedVecEnv(env, relay, meter)
