@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,6 +42,43 @@ FORMAT_VERSIONS = {
     "cell": 1,
     "export": 1,
     "study": 1,
+}
+
+
+class Kind(StrEnum):
+    """The kinds of file that there is a reader for."""
+
+    SAFETENSORS = "a safetensors file"
+    SB3 = "a Stable-Baselines3 zip"
+    CHECKPOINT = "a torch checkpoint"
+    TORCHSCRIPT = "a TorchScript program"
+    EXPORTED = "a torch.export program"
+    ONNX = "an ONNX model"
+
+
+FIRST_BYTES = {
+    rb"version https://": "a Git LFS pointer (`git lfs pull` fetches the real file)",
+    rb"[\t\n\r -~]+\Z": "a text file",
+    rb".{4}\0{4}\{": Kind.SAFETENSORS,
+    rb"\x80\x02\x8a\x0al\xfc": Kind.CHECKPOINT,
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb".{4}TFL3": "a TensorFlow Lite model",
+    rb"\x08\x01\x12": "a TensorFlow SavedModel",
+    rb"\x08[\x03-\x1f]": Kind.ONNX,
+    rb"\x89HDF": "an HDF5 file, such as Keras weights or a Minari log",
+    rb"[\x91-\x9f]?([\x81-\x8f]|\xde..)[\xa1-\xbf\xd9]": "a msgpack file, such as Flax weights",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x1f\x8b": "a gzip archive",
+    rb".{9}": "a file of an unknown format",
+}
+ZIP_MEMBERS = {
+    r"policy\.pth": Kind.SB3,
+    r"[^/]+/archive_format|serialized_exported_program\.json": Kind.EXPORTED,
+    r"[^/]+/constants\.pkl": Kind.TORCHSCRIPT,
+    r"[^/]+/data\.pkl": Kind.CHECKPOINT,
+    r"parameter_list": "a TensorFlow model of Stable Baselines 2",
+    r"model\.weights\.h5": "a Keras model",
+    r"[^/]+\.npy": "a NumPy .npz archive",
 }
 
 
@@ -131,16 +170,40 @@ def open_zip(path: StrPath, most_bytes: int = MOST_UNPACKED_BYTES, inner: IO[byt
     return archive
 
 
-def load_tensors(path: StrPath, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
+def kind_of(path: StrPath) -> str:
+    """What a file is, in words, told from its contents. It is a `Kind` if it can be read."""
     require_file(path)
+    with reading(path), Path(path).open("rb") as file:
+        start = file.read(16)
+        if start.startswith((b"PK\3\4", b"PK\5\6")):
+            if not zipfile.is_zipfile(file):
+                raise FileError(f"{path} is a zip that is cut short or damaged.")
+            names = zipfile.ZipFile(file).namelist()
+            known = (kind for mark, kind in ZIP_MEMBERS.items() if any(re.fullmatch(mark, name) for name in names))
+            return next(known, f"a zip of {', '.join(names[:3]) or 'nothing'}")
+    for mark, kind in FIRST_BYTES.items():
+        if re.match(mark, start, re.DOTALL):
+            return kind
+    raise FileError(f"{path} is cut short or is not a model at all: it holds {len(start)} bytes.")
+
+
+@contextmanager
+def open_tensors(path: StrPath) -> Iterator[Any]:
+    if (kind := kind_of(path)) != Kind.SAFETENSORS:
+        raise FileError(f"{path} is {kind}, not a safetensors file written by visual-foresight.")
     with reading(path):
         try:
             with safetensors.safe_open(path, "pt") as file:
-                header = check_stamp(path, json.loads((file.metadata() or {}).get(HEADER_KEY, "null")), *kinds)
-                # Copied, so that nothing stays mapped to a file that may be replaced.
-                return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                yield file
         except safetensors.SafetensorError as error:
-            raise FileError(f"{path} is cut short or is not a visual-foresight file ({error}).") from error
+            raise FileError(f"{path} is cut short or is not a valid safetensors file ({error}).") from error
+
+
+def load_tensors(path: StrPath, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
+    with open_tensors(path) as file:
+        header = check_stamp(path, json.loads((file.metadata() or {}).get(HEADER_KEY, "null")), *kinds)
+        # Copied, so that nothing stays mapped to a file that may be replaced.
+        return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from torch import Tensor, nn
 from visual_foresight import user_code, zoo
 from visual_foresight.devices import pick_device
 from visual_foresight.errors import MismatchError, SettingError
-from visual_foresight.policies import hub, sb3
+from visual_foresight.policies import hub, sb3_live
 from visual_foresight.policies.copying import copied
 from visual_foresight.policies.found import Found
 from visual_foresight.policies.policy import OUTPUT_KINDS, Policy
+from visual_foresight.policies.programs import Exported
 from visual_foresight.policies.reading import read_policy
 
 PolicySource = Any  # what `load_policy` takes
@@ -36,15 +38,18 @@ def load_policy(
     Where the source does not say so itself, it takes a channel-first float batch in [0, `input_range`] (1 unless
     given), and `output` says what it returns: "q_values", "logits", "probs", or "actions" for a continuous policy.
     A module is copied, so the original keeps its mode, gradients and device.
+
+    A `Policy` is returned as it is, or as a copy if `device` names another device. An `output` or `input_range` that
+    contradicts the source is an error.
     """
     if user_code.code_file(source):
         source = user_code.factory(source)()
     if isinstance(source, Policy):
-        return source
-    where, (found, name) = pick_device(device), _find(source, output, trust)
-    for setting, given, known in (("output", output, found.output), ("input_range", input_range, found.input_range)):
-        if None not in (given, known) and given != known:
-            raise SettingError(f"{name} says itself that its {setting} is {known}. Leave out output and input_range.")
+        _refuse_contradictions(source, source.source or "The policy", output=output, input_range=input_range)
+        return source if device is None else _moved(source, pick_device(device))
+    where = pick_device(device)
+    found, name = _find(source, output, trust, where)
+    _refuse_contradictions(found, name, output=output, input_range=input_range)
     if not (output := output or found.output):
         raise SettingError(f"Say what {name} returns: output= (or --output) one of {', '.join(OUTPUT_KINDS)}.")
     network = _frozen(found.network, where) if isinstance(found.network, nn.Module) else found.network
@@ -59,13 +64,30 @@ def policy_file(source: str | os.PathLike[str]) -> Path:
     return user_code.code_file(source) or zoo.resolve(source, "agent")
 
 
-def _find(source: PolicySource, output: str | None, trust: bool) -> tuple[Found, str]:
+def _refuse_contradictions(source: Found | Policy, name: str, **options: object) -> None:
+    for option, given in options.items():
+        if given is not None and (known := getattr(source, option)) not in (None, given):
+            raise SettingError(f"{name} says itself that its {option} is {known}, not {given}. Leave out {option}.")
+
+
+def _moved(policy: Policy, device: torch.device) -> Policy:
+    if device == policy.device:
+        return policy
+    network = policy.network
+    if isinstance(network, nn.Module):
+        network = _frozen(
+            Exported(network.archive, device) if isinstance(network, Exported) else copied(network), device
+        )
+    return replace(policy, network=network, device=device)
+
+
+def _find(source: PolicySource, output: str | None, trust: bool, device: torch.device) -> tuple[Found, str]:
     if isinstance(source, str | os.PathLike):
         name = str(source) if hub.is_name(source) else zoo.label(source, "agent")
-        return read_policy(policy_file(source), output, trust), name
+        return read_policy(policy_file(source), output, trust, device), name
     name = getattr(source, "__name__", type(source).__name__)
-    if sb3.is_live_model(source):
-        return sb3.read_live_model(source), name
+    if sb3_live.is_live_model(source):
+        return sb3_live.read_live_model(source), name
     if isinstance(source, nn.Module):
         for layer in source.modules():
             if isinstance(layer, nn.RNNBase | nn.RNNCellBase):

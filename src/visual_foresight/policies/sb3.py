@@ -1,26 +1,34 @@
-"""Stable-Baselines3: its zips, read without unpickling and without the library, and its live models."""
+"""Stable-Baselines3's zips, read without the library. The pickled objects in their `data` are never loaded."""
 
+import base64
 import io
 import json
+import pickletools
 import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
 from visual_foresight.errors import FileError, MismatchError
 from visual_foresight.files import Header, open_zip, under
 from visual_foresight.policies import rebuilt
-from visual_foresight.policies.copying import copied
+from visual_foresight.policies.checkpoints import listed, load_checkpoint, unwrapped
 from visual_foresight.policies.found import Found
-from visual_foresight.policies.state_dicts import load_weights
 from visual_foresight.spec import Bounds
 
 ACTIVATIONS = ("ReLU", "Tanh", "ELU", "GELU", "LeakyReLU", "SiLU", "Mish", "SELU", "Sigmoid", "Softplus", "ReLU6")
+NATURE_CNN = "<class 'stable_baselines3.common.torch_layers.NatureCNN'>"
+LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+# Critics, target networks, exploration noise, and a second name for an extractor that has been read.
+NOT_ACTING = re.compile(
+    r"((mlp_extractor\.)?value_net|(q|quantile)_net_target|(vf_|sde_)?features_extractor)\.|log_std$"
+)
 USE_THE_LIVE_MODEL = "Load it with Stable-Baselines3, and pass the model to load_policy or as file.py:factory."
+WRAP_IT = "Pass a function that turns pixels in [0, 1] into the model's input and returns the scores of its actions."
+ONE_IMAGE = "only a single image (a Box space) is supported so far."
 
 
 def read_zip(path: Path, archive: zipfile.ZipFile) -> Found:
@@ -28,74 +36,68 @@ def read_zip(path: Path, archive: zipfile.ZipFile) -> Found:
     stored = archive.read("policy.pth")
     if stored.startswith(b"PK"):
         open_zip(path, inner=io.BytesIO(stored)).close()
-    weights = load_weights(io.BytesIO(stored), path)
+    weights = unwrapped(load_checkpoint(io.BytesIO(stored), path))
     settings, seen = data.get("policy_kwargs") or {}, data["observation_space"]
-    algorithm = _algorithm(path, data["policy_class"].get("__module__", ""), weights)
-    if "Box" not in seen[":type:"]:
-        raise FileError(
-            f"{path} is {algorithm} on {_class_name(seen[':type:'])} observations; a pixel policy is needed."
-        )
+    module = data["policy_class"].get("__module__", "")
+    algorithm = _algorithm(path, module, weights)
+    if (space := _class_name(seen[":type:"])) != "Box":
+        raise FileError(f"{path} is {algorithm} on {space} observations; {ONE_IMAGE}")
     shape = tuple(seen.get("_shape") or seen["shape"])
     if len(shape) != 3:
         raise FileError(f"{path} is {algorithm} on vectors of {'x'.join(map(str, shape))}; a pixel policy is needed.")
-    extractor = _class_name(settings.get("features_extractor_class", "NatureCNN"))
-    if extractor != "NatureCNN":
-        raise FileError(f"{path} has the custom feature extractor {extractor}. {USE_THE_LIVE_MODEL}")
-    if not any(".cnn." in key for key in weights):
+    if (extractor := settings.get("features_extractor_class", NATURE_CNN)) != NATURE_CNN:
+        raise FileError(f"{path} has the custom feature extractor {_class_name(extractor)}. {USE_THE_LIVE_MODEL}")
+    if module.startswith(LIBRARIES) and not any("features_extractor." in key for key in weights):
         raise FileError(f"{path} is {algorithm} with an MlpPolicy on pixels. {USE_THE_LIVE_MODEL}")
     count, bounds = _actions(path, data["action_space"])
+    if settings.get("squash_output") and not data.get("use_sde"):
+        raise FileError(f"{path} has squash_output without use_sde. {USE_THE_LIVE_MODEL}")
 
-    if algorithm == "PPO or A2C":
-        layers, output = _actor(path, weights, settings, bounds), "actions" if bounds else "logits"
-    else:
-        name = "q_net" if algorithm == "DQN" else "quantile_net"
-        online = under(name, weights)
-        head = rebuilt.perceptron(online, name, _activation(path, settings, "ReLU"))[:-1]
-        layers, output = [*_extractor(online, "features_extractor"), *head], "q_values"
-        if algorithm == "QR-DQN":
-            layers.append(rebuilt.MeanOfQuantiles(count))
-    # It divides by 255 only if the space says that these are bytes. Either way, it was given the env's own numbers.
-    undivided = seen["dtype"] == "uint8" and not settings.get("normalize_images", True)
-    return Found(nn.Sequential(*layers), output, 255 if undivided else 1, shape, "sb3", bounds)
-
-
-def is_live_model(source: object) -> bool:
-    return any(kind.__module__.startswith("stable_baselines3.") for kind in type(source).__mro__) and (
-        hasattr(source, "policy") or hasattr(source, "predict")
-    )
+    try:
+        if algorithm == "PPO or A2C":
+            layers, output = _actor(path, weights, settings, bounds), "actions" if bounds else "logits"
+        else:
+            layers, output = _q_network(path, weights, settings, count), "q_values"
+    except KeyError as error:
+        raise FileError(f"{path} is not the standard CnnPolicy: it has no {error}. {USE_THE_LIVE_MODEL}") from error
+    if unused := [key for key in weights if not NOT_ACTING.match(key)]:
+        raise FileError(f"{path} has weights that CnnPolicy does not use ({listed(unused)}). {USE_THE_LIVE_MODEL}")
+    if not module.startswith(LIBRARIES):
+        raise FileError(f"{path} has a custom policy class from {module}, with code of its own. {USE_THE_LIVE_MODEL}")
+    return Found(nn.Sequential(*layers), output, _input_range(path, data, settings), shape, "sb3", bounds)
 
 
-def read_live_model(model: Any) -> Found:
-    policy = getattr(model, "policy", model)
-    name, shape, actions = type(model).__name__, policy.observation_space.shape, policy.action_space
-    if hasattr(policy, "lstm_actor"):
-        raise MismatchError(f"This {name} is recurrent, and only stateless policies can be guarded.")
-    if shape is None or len(shape) != 3:
-        raise MismatchError(f"This {name} takes {policy.observation_space}; a pixel policy is needed.")
-    if type(actions).__name__ not in ("Discrete", "Box"):
-        raise MismatchError(f"This {name} has {type(actions).__name__} actions; Discrete or Box ones are needed.")
-    bounds = tuple(zip(actions.low.tolist(), actions.high.tolist(), strict=True)) if actions.shape else None
-    output = "actions" if bounds else "logits" if hasattr(policy, "get_distribution") else "q_values"
-    network = _Live(copied(policy, [each.optimizer for each in policy.modules() if hasattr(each, "optimizer")]), bounds)
-    return Found(network, output, 255 if policy.observation_space.dtype == "uint8" else 1, shape, "sb3", bounds)
+def largest_pixel(name: object, dtype: str, lows: set[float], highs: set[float]) -> float:
+    """The number that the model's env gave for a pixel that is 1 to us."""
+    if dtype == "uint8":
+        return 255
+    if lows != {0} or highs not in ({1}, {255}):
+        raise MismatchError(
+            f"{name} takes {dtype} observations from {min(lows):g} to {max(highs):g}, not pixels from 0 to 1 or "
+            f"from 0 to 255. A wrapper such as VecNormalize may have scaled them. {WRAP_IT}"
+        )
+    return int(max(highs))
 
 
-class _Live(nn.Module):
-    def __init__(self, policy: Any, bounds: Bounds | None) -> None:
-        super().__init__()
-        self.policy, self._bounds = policy, bounds
+def _input_range(path: Path, data: Header, settings: Header) -> float:
+    seen = data["observation_space"]
+    lows, highs = (set(_numbers(seen.get(f"{end}_repr") or seen[end])) for end in ("low", "high"))
+    try:
+        largest = largest_pixel(path, seen["dtype"], lows, highs)
+    except MismatchError as error:
+        raise FileError(str(error)) from error
+    if data.get("_last_original_obs") and _has_negative_floats(data["_last_obs"]):
+        raise FileError(f"{path} saw its observations through VecNormalize, which is not in the zip. {WRAP_IT}")
+    is_divided = (seen["dtype"], lows, highs) == ("uint8", {0}, {255}) and settings.get("normalize_images", True)
+    return 1 if is_divided else largest
 
-    def forward(self, batch: Tensor) -> Any:
-        policy: Any = self.policy
-        if self._bounds:
-            action = policy._predict(batch, deterministic=True)
-            low, high = action.new_tensor(self._bounds).T
-            return torch.lerp(low, high, (action + 1) / 2) if policy.squash_output else action
-        if hasattr(policy, "q_net"):
-            return policy.q_net(batch)
-        if hasattr(policy, "quantile_net"):
-            return policy.quantile_net(batch).mean(1)
-        return policy.get_distribution(batch).distribution.logits
+
+def _has_negative_floats(array: Header) -> bool:
+    """Pixels have none, unless they were normalised. The array's pickle is only scanned for its type and bytes."""
+    parts = [part for _, part, _ in pickletools.genops(base64.b64decode(array[":serialized:"]))]
+    dtype = next((part for part in parts if part in ("f4", "f8")), "u1")
+    pixels = max((part for part in parts if isinstance(part, bytes | bytearray)), key=len)
+    return bool((np.frombuffer(pixels, dtype) < 0).any())
 
 
 def _algorithm(path: Path, module: str, weights: dict[str, Tensor]) -> str:
@@ -111,7 +113,7 @@ def _actor(path: Path, weights: dict[str, Tensor], settings: Header, bounds: Bou
     activation = _activation(path, settings, "Tanh")
     own = "pi_features_extractor" if under("pi_features_extractor", weights) else "features_extractor"
     return [
-        *_extractor(weights, own),
+        *_extractor(path, weights, own),
         *rebuilt.perceptron(weights, "mlp_extractor.shared_net", activation),
         *rebuilt.perceptron(weights, "mlp_extractor.policy_net", activation),
         rebuilt.linear(weights, "action_net"),
@@ -119,19 +121,27 @@ def _actor(path: Path, weights: dict[str, Tensor], settings: Header, bounds: Bou
     ]
 
 
-def _extractor(weights: dict[str, Tensor], name: str) -> list[nn.Module]:
+def _q_network(path: Path, weights: dict[str, Tensor], settings: Header, actions: int) -> list[nn.Module]:
+    name = "quantile_net" if under("quantile_net", weights) else "q_net"
     return [
-        *rebuilt.nature_convolutions(weights, f"{name}.cnn"),
-        rebuilt.linear(weights, f"{name}.linear.0"),
-        nn.ReLU(),
+        *_extractor(path, weights, f"{name}.features_extractor"),
+        *rebuilt.perceptron(weights, f"{name}.{name}", _activation(path, settings, "ReLU"))[:-1],
+        *([rebuilt.MeanOfQuantiles(actions)] if name == "quantile_net" else []),
     ]
+
+
+def _extractor(path: Path, weights: dict[str, Tensor], name: str) -> list[nn.Module]:
+    layers = [*rebuilt.nature_convolutions(weights, f"{name}.cnn"), rebuilt.linear(weights, f"{name}.linear.0")]
+    if unused := under(name, weights):
+        raise FileError(f"{path} has weights that NatureCNN does not use ({listed(unused)}). {USE_THE_LIVE_MODEL}")
+    return [*layers, nn.ReLU()]
 
 
 def _activation(path: Path, settings: Header, default: str) -> Callable[[], nn.Module]:
     written = str(settings.get("activation_fn", default))
     name = _class_name(written)
-    if name not in ACTIVATIONS or (written != default and "torch.nn." not in written):
-        raise FileError(f"{path} has the custom activation {name}. {USE_THE_LIVE_MODEL}")
+    if name not in ACTIVATIONS or written not in (default, str(getattr(nn, name))):
+        raise FileError(f"{path} has the custom activation {written}. {USE_THE_LIVE_MODEL}")
     activation: Callable[[], nn.Module] = getattr(nn, name)
     return activation
 
@@ -141,9 +151,15 @@ def _actions(path: Path, space: Header) -> tuple[int, Bounds | None]:
     if kind == "Discrete" and not int(space.get("start", 0)):
         return int(space["n"]), None
     if kind == "Box" and len(space.get("_shape") or space["shape"]) == 1:
-        low, high = ([float(number) for number in space[end].strip("[]").split()] for end in ("low", "high"))
+        low, high = _numbers(space["low"]), _numbers(space["high"])
         return len(low), tuple(zip(low, high, strict=True))
     raise FileError(f"{path} has {kind} actions; Discrete ones from 0, or a Box with one axis, are needed.")
+
+
+def _numbers(printed: str) -> list[float]:
+    """Those of an array as NumPy prints it."""
+    words = re.sub(r"[][]|\.\.\.", " ", printed).split()
+    return [float(word == "True" if word in ("True", "False") else word) for word in words]
 
 
 def _class_name(written: str) -> str:
