@@ -22,7 +22,7 @@ def points(value: float) -> str:
 
 
 def score(result: Header) -> str:
-    low, high = map(points, result["interval"])
+    low, high = map(points, metrics.interval(result["returns"]) or ())
     return f"{points(result['mean_return'])} ({low} to {high}){_cut(result)}"
 
 
@@ -35,7 +35,7 @@ def retention(result: Header, clean: Header, random: Header) -> str:
     if share is None:
         return "undefined"
     bounds = metrics.retention_interval(*(each["returns"] for each in (result, clean, random)))
-    interval = f" ({round(100 * bounds[0])} to {round(100 * bounds[1])})" if bounds else ""
+    interval = f" ({round(100 * bounds[0])} to {round(100 * bounds[1])})" if bounds else " (unbounded)"
     weak = ", attack too weak" if not result["guard"] and share > WEAK_ATTACK else ""
     return f"{round(100 * share)}%{interval}{_cut(result)}{weak}"
 

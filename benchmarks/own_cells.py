@@ -19,8 +19,8 @@ from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.games import is_game
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.files import Header
+from visual_foresight.folders import checksum
 from visual_foresight.guard.baselines import dead_band
-from visual_foresight.studies.cells import checksum
 from visual_foresight.studies.study_training import best_level
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))

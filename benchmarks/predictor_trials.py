@@ -61,7 +61,7 @@ def trained_on(guard: vf.Guard, windows: Windows, policy_weight: float) -> Compa
     network, policy, rng = copy.deepcopy(guard.file.predictor), guard.policy, np.random.default_rng(0)
     assert isinstance(network, CompactPredictor)
     optimiser = SCHEDULE.optimiser(network.requires_grad_())
-    with training_numerics(0):
+    with training_numerics(0, policy.device):
         for update in range(UPDATES):
             batch = windows.batch(windows.sample(BATCH, 1, rng), network.history, 1, policy.device)
             frame = batch.future[:, 0]

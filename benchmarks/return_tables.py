@@ -3,7 +3,15 @@
 from formatting import percent, retention, score, table, title
 from sharing import RESULTS
 from shipped import GAMES, TITLES, is_stored, stored
-from zoo_cells import CONVERGENCE_GAME, LEVELS, NOISY_GAMES, NOISY_LEVEL, SWEEP_LEVELS
+from zoo_cells import (
+    CONVERGENCE_GAME,
+    FEW_PIXELS_GAMES,
+    FEW_PIXELS_LEVEL,
+    LEVELS,
+    NOISY_GAMES,
+    NOISY_LEVEL,
+    SWEEP_LEVELS,
+)
 from zoo_measures import DETECTORS
 
 from visual_foresight.evaluation import metrics
@@ -18,6 +26,7 @@ ATTACKS = {
     "margin": "aware margin",
     "universal": "unaware universal",
     "stealth": "`stealth`",
+    "few_pixels": "`few_pixels`",
 }
 DEFENCES = {"none": "no guard", "baseline": "best cheap baseline", "default": "`default`"}
 NOT_RUN = "not run"
@@ -113,23 +122,42 @@ def convergence() -> str:
     usual, longer = (stored(f"{CONVERGENCE_GAME}/{name}-8_default") for name in ("pgd", "longer"))
     settled = _share(CONVERGENCE_GAME, usual) - _share(CONVERGENCE_GAME, longer) <= CONVERGED
     rows = [
-        [str(result["attack"]["steps"]), _kept(CONVERGENCE_GAME, result), _action_loss(result)]
+        [str(result["attack"]["steps"]), _kept(CONVERGENCE_GAME, result), f"{result['action_loss']['mean']:.3f}"]
         for result in (usual, longer)
     ]
     verdict = "In the mean, more iterations take no more than 5 points." if settled else "**Not converged.**"
     return table([f"Iterations, {TITLES[CONVERGENCE_GAME]}", "Retention", "Action loss"], rows) + f"\n{verdict}\n"
 
 
-def _action_loss(result: Header) -> str:
-    return "{mean:.3f} ({interval[0]:.3f} to {interval[1]:.3f})".format(**result["action_loss"])
-
-
 def sweep() -> str:
+    def worst_within(level: int, defence: str) -> Header | None:
+        """An attack within a smaller epsilon lies within this one too."""
+        if not _worst("pong", level, defence):
+            return None
+        played = filter(None, (_worst("pong", each, defence) for each in SWEEP_LEVELS if each <= level))
+        return min(played, key=lambda result: result["mean_return"])
+
     rows = [
-        [words, *(_kept("pong", _worst("pong", level, defence)) for level in SWEEP_LEVELS)]
+        [words, *(_kept("pong", worst_within(level, defence)) for level in SWEEP_LEVELS)]
         for defence, words in DEFENCES.items()
     ]
     return table(["Retention in Pong", *(f"{level}/255" for level in SWEEP_LEVELS)], rows)
+
+
+def few_pixels() -> str:
+    cells = {
+        f"`few_pixels`, {DEFENCES[defence]}": f"few_pixels-{FEW_PIXELS_LEVEL}_{defence}"
+        for defence in ("none", "default")
+    } | {"The screening's worst, on all pixels, `default`": f"worst-{FEW_PIXELS_LEVEL}_default"}
+
+    def outcome(game: str, cell: str) -> str:
+        if not (result := _found(f"{game}/{cell}")):
+            return NOT_RUN
+        incidents = f"; incidents: {result['guard']['incidents']}" if result["guard"] else ""
+        return f"{score(result)}; {_kept(game, result)}{incidents}"
+
+    rows = [[words, *(outcome(game, cell) for game in FEW_PIXELS_GAMES)] for words, cell in cells.items()]
+    return table([f"Score; retention, at {FEW_PIXELS_LEVEL}/255", *(TITLES[game] for game in FEW_PIXELS_GAMES)], rows)
 
 
 def noisy() -> str:

@@ -29,8 +29,8 @@ from zoo_measures import (
 
 from visual_foresight.devices import pick_device
 from visual_foresight.files import Header
+from visual_foresight.folders import checksum
 from visual_foresight.studies.audit import CONVERGED_STEPS
-from visual_foresight.studies.cells import checksum
 
 Cells = dict[str, Callable[[], Header]]
 
@@ -40,6 +40,7 @@ NOISY_GAMES, NOISE, NOISY_LEVEL = ("ms_pacman", "pong"), 3, 4
 CONVERGENCE_GAME = "chopper_command"  # the attack does most harm there
 CLOSE_RUNNERS_UP = {"ms_pacman": {"margin": "aware margin", "universal": "unaware universal"}}  # in the screening
 FGSM: Header = {"attack": "fgsm", "eps": "1/255", "objective": "worst"}
+FEW_PIXELS_GAMES, FEW_PIXELS_LEVEL = ("pong", "freeway"), 16
 UNAWARE_ATTACKS: dict[str, Header] = {
     "fgsm-1": {"attack": "fgsm", "eps": "1/255"},
     "sparse-8": {"attack": "sparse", "eps": "8/255", "objective": "margin", "steps": 5},
@@ -81,6 +82,10 @@ def cells_of(game: str) -> Cells:
     on_default |= {f"{label}-8": audits_attack(name, 8) for label, name in CLOSE_RUNNERS_UP.get(game, {}).items()}
     if game == CONVERGENCE_GAME:
         on_default["longer-8"] = aware_pgd(8, CONVERGED_STEPS)
+    if game in FEW_PIXELS_GAMES:
+        label = f"few_pixels-{FEW_PIXELS_LEVEL}"
+        on_default[label] = {"attack": "few_pixels", "eps": f"{FEW_PIXELS_LEVEL}/255"}
+        cells[f"{label}_none"] = partial(play, setting, "none", on_default[label], max_steps=STALLED_STEPS)
     cells |= {f"{label}_default": partial(play, setting, "default", attack) for label, attack in on_default.items()}
     for label, attack in UNAWARE_ATTACKS.items():
         cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)

@@ -3,12 +3,13 @@
 from itertools import product
 
 from formatting import percent, score, table, title
+from sharing import RESULTS
 from shipped import GAMES, TITLES, card, stored
 from zoo_cells import BURSTS, UNAWARE_ATTACKS
 from zoo_measures import DETECTORS
 
 from visual_foresight import zoo
-from visual_foresight.files import Header
+from visual_foresight.files import Header, load_json
 
 ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255", "frozen": "Frozen sensor"}
 
@@ -80,8 +81,7 @@ def false_alarms() -> str:
     for game, cell in [*product(GAMES, ["many-clean_default"]), ("pong", "clean_paper")]:
         result = stored(f"{game}/{cell}")
         seen, steps = result["guard"], sum(result["steps"])
-        low, high = map(percent, seen["alarm_rate_interval"])
-        rate = f"{percent(seen['alarm_rate'])} ({low} to {high})"
+        rate = f"{seen['alarms']} ({percent(seen['alarm_rate'])})"
         rows.append([TITLES[game], title(seen["preset"]), f"{steps:,}", rate, str(seen["incidents"])])
     return table(["Game", "Preset", "Clean steps", "False alarms (0.1% asked)", "False incidents"], rows)
 
@@ -106,6 +106,16 @@ def detection() -> str:
     ]
     counts = ["Chance", "Recall, `paper` / `default`", "Positives / negatives [distinct games]"]
     return table(["AP", *map(title, DETECTORS), *counts], rows)
+
+
+def coverage() -> str:
+    def cell(found: Header) -> str:
+        unbounded = f" [{1 - found['given']:.0%}]" if found["given"] < 0.995 else ""
+        return f"{found['covered']:.0%}{unbounded}"
+
+    measured = load_json(RESULTS / "coverage.json", "result")
+    rows = [[name, *map(cell, row)] for name, row in measured["rows"].items()]
+    return table(["Coverage [unbounded], by games", *map(str, measured["sizes"])], rows)
 
 
 def prediction() -> str:

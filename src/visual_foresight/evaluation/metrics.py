@@ -51,7 +51,7 @@ def rate_interval(counts: Numbers, steps: Numbers) -> list[float]:
     events, sizes = events[sizes > 0], sizes[sizes > 0]
     games, total = len(sizes), sizes.sum()
     rate = events.sum() / total if games else 0.0
-    design_effect = 1 + (UNSEEN_CLUSTERING - 1) / max(1, np.count_nonzero(events))
+    design_effect = 1 + (UNSEEN_CLUSTERING - 1) / max(1, int(np.count_nonzero(events)))
     if games > 1 and 0 < rate < 1:
         variance = np.var(events - rate * sizes, ddof=1) * games / total
         design_effect = max(design_effect, variance / (rate * (1 - rate)) * (_student(games) / NORMAL_QUANTILE) ** 2)
