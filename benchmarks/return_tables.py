@@ -37,9 +37,13 @@ def _found(name: str) -> Header | None:
 
 
 def _worst(game: str, level: int, defence: str) -> Header | None:
-    """The lowest mean of the attacks that were played through whole games."""
-    played = filter(None, (_found(f"{game}/{attack}-{level}_{defence}") for attack in ATTACKS))
-    return min(played, key=lambda result: result["mean_return"], default=None)
+    """The lowest mean of the attacks that were played through whole games. A smaller epsilon lies within this one."""
+
+    def played(each: int) -> list[Header]:
+        return list(filter(None, (_found(f"{game}/{attack}-{each}_{defence}") for attack in ATTACKS)))
+
+    within = [result for each in SWEEP_LEVELS if each <= level for result in played(each)]
+    return min(within, key=lambda result: result["mean_return"]) if played(level) else None
 
 
 def _kept(game: str, result: Header | None, prefix: str = "") -> str:
@@ -130,15 +134,8 @@ def convergence() -> str:
 
 
 def sweep() -> str:
-    def worst_within(level: int, defence: str) -> Header | None:
-        """An attack within a smaller epsilon lies within this one too."""
-        if not _worst("pong", level, defence):
-            return None
-        played = filter(None, (_worst("pong", each, defence) for each in SWEEP_LEVELS if each <= level))
-        return min(played, key=lambda result: result["mean_return"])
-
     rows = [
-        [words, *(_kept("pong", worst_within(level, defence)) for level in SWEEP_LEVELS)]
+        [words, *(_kept("pong", _worst("pong", level, defence)) for level in SWEEP_LEVELS)]
         for defence, words in DEFENCES.items()
     ]
     return table(["Retention in Pong", *(f"{level}/255" for level in SWEEP_LEVELS)], rows)

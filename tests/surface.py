@@ -1,10 +1,12 @@
-"""The names, arguments and flags that users may rely on, a line for each. Run this file to pin new ones."""
+"""The names, arguments and flags that the user docs show, a line for each. Run this file to pin new ones."""
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import typer
+from support import ROOT
 
 import visual_foresight as vf
 from visual_foresight.attacks.scene import Scene
@@ -15,6 +17,7 @@ from visual_foresight.guard.parts import Moment
 from visual_foresight.training.recipe import Recipe
 
 PINNED = Path(__file__).parent / "released/surface.txt"
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 METHODS = {
     vf.Guard: ("load", "save", "reset", "step", "batched", "threshold", "verdict"),
     BatchedGuard: ("reset", "step"),
@@ -26,31 +29,60 @@ GIVEN_TO_USERS_PARTS = {
 }
 
 
+def with_default(line, names, default, has_one):
+    yield line, names, None
+    if has_one:
+        yield f"{line}, {default!r}", names, str(default)
+
+
 def arguments(name, function):
-    yield name
+    last = name.split(".")[-1]
+    yield name, [last], None
     if isinstance(function, property) or (inspect.isclass(function) and issubclass(function, Exception)):
         return
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         kind = f"at {place}" if each.kind is each.POSITIONAL_OR_KEYWORD else each.kind.description
-        yield f"{name}: {each.name}, {kind}" + ("" if each.default is each.empty else f", {each.default!r}")
+        line = f"{name}: {each.name}, {kind}"
+        yield from with_default(line, [last, each.name], each.default, each.default is not each.empty)
 
 
-def surface():
+def entries():
+    """Each line, with the names in it and any default."""
     for name in vf.__all__:
         # These two are made by `Guard.load` and `load_policy`, not by their constructors.
-        yield from [name] if name in ("Guard", "Policy") else arguments(name, getattr(vf, name))
+        yield from [(name, [name], None)] if name in ("Guard", "Policy") else arguments(name, getattr(vf, name))
     for owner, names in METHODS.items():
         for name in names:
             yield from arguments(f"{owner.__name__}.{name}", getattr(owner, name))
     for owner, names in GIVEN_TO_USERS_PARTS.items():
         known = {*dir(owner), *(field.name for field in dataclasses.fields(owner))}
-        yield from (f"{owner.__name__}.{name}" for name in names if name in known)
-    for name, kind in (*((f"attack {name}", kind) for name, kind in ATTACKS.items()), ("recipe", Recipe)):
-        yield name
-        yield from (f"{name}: {field.name}" for field in dataclasses.fields(kind))
+        yield from ((f"{owner.__name__}.{name}", [name], None) for name in names if name in known)
+    for name, kind in ATTACKS.items():
+        yield f"attack {name}", [name], None
+        yield from ((f"attack {name}: {each.name}", [name, each.name], None) for each in dataclasses.fields(kind))
+    yield from ((f"recipe: {each.name}", [each.name], None) for each in dataclasses.fields(Recipe))
     for name, command in typer.main.get_command(app).commands.items():
         for each in command.params:
-            yield f"foresight {name} {' '.join(each.opts)}" + ("" if each.required else f", {each.default!r}")
+            line = f"foresight {name} {' '.join(each.opts)}"
+            yield from with_default(line, [name, each.opts[0]], each.default, not each.required)
+
+
+def documented():
+    """The lines of the surface whose every name stands in the docs' code. A default counts if it is shown beside it."""
+    lines = [line for page in PAGES for line in page.read_text().splitlines()]
+    code = "\n".join(each for page in PAGES for each in re.findall(r"```.*?```|`[^`\n]+`", page.read_text(), re.DOTALL))
+    words = set(re.findall(r"-*\w[\w-]*", code))
+    for line, names, default in entries():
+        if set(names) <= words:
+            beside = (each for each in lines if f"`{names[-1]}`" in each and "default" in each)
+            if default is None or any(
+                re.search(rf"(?<![\w.]){re.escape(default)}(?!\w|\.\d)", each) for each in beside
+            ):
+                yield line
+
+
+def surface():
+    return (line for line, *_ in entries())
 
 
 def pinned():
@@ -59,4 +91,4 @@ def pinned():
 
 if __name__ == "__main__":
     PINNED.touch()
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | set(surface()))))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | set(documented()))))

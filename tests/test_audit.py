@@ -107,3 +107,12 @@ def test_a_full_audit_scores_its_worst_attacks_on_fresh_games(tmp_path, catch_gu
     assert len({case["defence"] for case in summary["worst"]} & {"dead_band", "gray_levels"}) == 1
     assert all(len(case["worst"]["returns"]) == 10 and not any(case["worst"]["cut"]) for case in summary["worst"])
     assert any("100 steps" in check["claim"] for check in summary["checks"])
+
+
+def test_no_figure_stands_for_an_attack_that_did_not_run(audited):
+    """The episodes are over before the first burst, and `stealth` needs a guard."""
+    rows = audited[0]["screening"]["rows"]
+    assert all(row["settings"]["attacked_steps"] for row in rows)
+    assert any(note.startswith("frozen, where the episodes ended") for note in audited[0]["left_out"])
+    compared = {row["attack"]: row["undefended_attack"] for row in rows}
+    assert (compared["fgsm"], compared["stealth"]) == ("fgsm", "pgd")

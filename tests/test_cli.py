@@ -55,6 +55,9 @@ def test_json_is_alone_on_standard_output():
         ("calibrate --policy zoo:pong --env Pong --predictor zoo:pong --out g --rate 5", "false-alarm rate"),
         ("fit --policy zoo:pong --env Seaquest --out g", "policy has 6 actions, but the env has 18"),
         (f"{EVALUATE} Pong --attack pgd --aware", "needs a guard"),
+        (f"{EVALUATE} Pong --policy zoo:seaquest", "evaluate takes one --policy, but it is given 2 times"),
+        (f"{EVALUATE} Pong --attack fgsm --eps 1/255 --eps=8/255", "takes one --eps"),
+        (f"{EVALUATE} Seaquest", "full_action_space"),
         ("demo Breakout", "No guard is shipped as zoo:breakout"),
     ],
 )
@@ -75,6 +78,10 @@ def test_bad_input_gets_one_line_and_exit_code_2(monkeypatch, capsys, tmp_path, 
         ),
         ("calibrate --policy zoo:pong --env Pong --predictor zoo:pong --out g --steps 20", "Too little play"),
         ("record --policy zoo:pong --env Pong --out r --steps 21", "r holds 21 steps"),
+        (
+            f"{EVALUATE} Pong --attack noise --eps 8/255 --episodes 1 --max-steps 2",
+            "No sticky actions\nAttack: noise at 8/255",
+        ),
         ("info zoo:pong", "foresight train-agent"),
     ],
 )

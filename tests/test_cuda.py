@@ -1,9 +1,12 @@
 """A GPU gives what a CPU gives. Run by `make test-cuda`."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
-from support import Steered, SteeredPolicy, foresight, replay
+from support import ROOT, CatchPolicy, Steered, SteeredPolicy, foresight, replay
 
 import visual_foresight as vf
 from visual_foresight.attacks.table import ATTACKS, THROUGH_A_GUARD, UNBOUNDED
@@ -77,3 +80,72 @@ def test_a_guard_fitted_on_a_gpu_opens_on_a_cpu(tmp_path):
 
 def test_the_study_runs(tmp_path):
     assert foresight("reproduce", "--scale", "smoke", "--out", tmp_path, "--jobs", 1)["failures"] == []
+
+
+def run_alone(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT / "tests")
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_work_on_the_cpu_wakes_no_gpu(tmp_path):
+    code = f"""
+import torch, support, visual_foresight as vf
+vf.fit(vf.load_policy(support.CatchPolicy(), output="logits", device="cpu"), support.Catch, steps=100)
+support.foresight("train-agent", "--env", "Pong", "--out", {str(tmp_path)!r}, "--steps", 60, "--device", "cpu",
+    *(word for each in ("games=2", "warm_up=4", "replay=200") for word in ("--set", each)))
+print(torch.cuda.is_initialized())
+"""
+    assert run_alone(code).stdout.split() == ["False"]
+
+
+def test_a_gpu_that_is_listed_but_full_gives_way_to_the_cpu():
+    code = "import torch, visual_foresight as vf\ntorch.cuda.set_per_process_memory_fraction(0.0)\n"
+    done = run_alone(code + "print(vf.load_policy('zoo:pong').device)")
+    assert done.stdout.split() == ["cpu"]
+    assert "The GPU does not work" in done.stderr
+
+
+def test_training_leaves_the_callers_random_stream_on_the_gpu(gpu_policy, pong_recording, tmp_path):
+    before = torch.cuda.get_rng_state()
+    train_predictor(pong_recording, tmp_path, Budget(2), policy=gpu_policy)
+    assert torch.equal(torch.cuda.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(("made_on", "opened_on"), [("cpu", "cuda"), ("cuda", "cpu")])
+def test_an_exported_program_runs_on_another_device(made_on, opened_on, tmp_path):
+    frames = torch.rand(2, 2, 18, 22)
+    torch.export.save(torch.export.export(CatchPolicy().to(made_on), (frames.to(made_on),)), tmp_path / "p.pt2")
+    policy = vf.load_policy(tmp_path / "p.pt2", output="logits", trust=True, device=opened_on)
+    torch.testing.assert_close(policy(frames.to(opened_on)).cpu(), CatchPolicy()(frames), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["module", "script", "export"])
+def test_a_loaded_policy_moves_between_devices(kind, tmp_path):
+    frames, path = torch.rand(2, 2, 18, 22), tmp_path / "p.pt2"
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(2 * 18 * 22, 3))
+    if kind == "script":
+        torch.jit.save(torch.jit.script(module), path)
+    elif kind == "export":
+        torch.export.save(torch.export.export(module, (frames,)), path)
+    policy = vf.load_policy(module if kind == "module" else path, output="logits", trust=True, device="cpu")
+    for device in ("cuda", "cpu"):
+        policy = vf.load_policy(policy, device=device)
+        torch.testing.assert_close(policy(frames.to(device)).cpu(), module(frames), rtol=1e-4, atol=1e-4)
+
+
+def test_an_attack_is_the_same_under_autocast(gpu_policy, pong):
+    def measured():
+        return vf.evaluate(gpu_policy, pong, attacker=vf.Attacker("fgsm"), episodes=1, max_steps=20)["action_loss"]
+
+    with torch.autocast("cuda"):
+        within = measured()
+    assert within == measured()
+
+
+def test_an_audit_runs_in_workers(tmp_path):
+    given = ["--policy", "zoo:pong", "--env", "Pong", "--guard", "zoo:pong", "--out", tmp_path, "--skip-paper"]
+    assert (
+        foresight("audit", *given, "--episodes", 1, "--max-steps", 4, "--attack-steps", 1, "--jobs", 2)["failures"]
+        == []
+    )

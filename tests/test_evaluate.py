@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
-from support import Catch, foresight
+import torch
+from support import Catch, CatchPolicy, foresight
 
 import visual_foresight as vf
 from visual_foresight.evaluation import metrics
 from visual_foresight.evaluation.rollout import rollout
+from visual_foresight.progress import share_played
 
 
 def games_played(pool, policy, seeds=(0, 1), **setting):
@@ -86,3 +88,44 @@ def test_the_command_marks_cut_games_and_repeats_itself():
     assert result == foresight(*command)
     assert (result["cut"], result["steps"], result["attack"]["frames"]) == ([True, True], [60, 60], "float")
     assert result["mean_return"] == np.mean(result["returns"])
+
+
+def test_a_result_says_what_it_was_measured_with(pong, pong_policy, pong_guard):
+    def two_pixels(scene):
+        candidate = scene.clean.clone()
+        candidate[..., 40, 40:42] += 3 / 255
+        return candidate
+
+    attacker = vf.Attacker(two_pixels, "8/255")
+    result = vf.evaluate(pong_policy, pong, guard=pong_guard, attacker=attacker, episodes=2, max_steps=6)
+    assert result["attack"]["measured_norm"] == pytest.approx({"linf": 3 / 255, "l2": 18**0.5 / 255, "l0": 2}, 1e-4)
+    assert result["policy_hash"] == {"of": "file", "sha256": foresight("info", "zoo:pong")["agent"]["sha256"]}
+    assert result["versions"]["torch"] == torch.__version__
+    assert result["guard"]["warm_up_steps"] == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda module: module, lambda module: lambda frames: module(frames)])
+def test_a_policy_with_no_file_has_a_hash_too(wrap):
+    policies = (vf.load_policy(wrap(CatchPolicy(gain)), output="logits") for gain in (1.0, 1.0, 1.5))
+    first, same, other = (vf.evaluate(each, Catch, episodes=1)["policy_hash"] for each in policies)
+    assert first == same != other
+
+
+@pytest.mark.parametrize(
+    ("lengths", "cap"),
+    [([90, 100, 110, 120] * 3, 27_000), ([40, *range(2000, 3000, 100)], 27_000), ([250] * 4, 250), ([16] * 60, 27_000)],
+    ids=["short", "one ends early", "capped", "many"],
+)
+def test_the_time_left_is_unknown_or_about_right(lengths, cap):
+    waiting, running, ended, ratios = list(lengths), [], [], []
+    while len(ended) < len(lengths):
+        running += [[0, waiting.pop(0)] for _ in range(min(len(waiting), 16 - len(running)))]
+        running = [[steps + 1, length] for steps, length in running]
+        ended += [length for steps, length in running if steps == length]
+        running = [each for each in running if each[0] < each[1]]
+        ages = [steps for steps, _ in running]
+        share, true = share_played(ended, ages, len(lengths), cap), (sum(ended) + sum(ages)) / sum(lengths)
+        if share is not None and true < 0.9:
+            ratios.append((1 - share) / share / ((1 - true) / true))
+    assert all(1 / 3 < ratio < 3 for ratio in ratios)
+    assert ratios or len(lengths) in (11, 12)  # where all end at about the same step, nothing is known until then

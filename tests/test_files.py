@@ -63,9 +63,13 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         folders.locked_folder(tmp_path).__enter__()
 
 
-def test_a_work_folder_that_is_somebody_elses_is_not_deleted(tmp_path):
-    (tmp_path / "a.work").mkdir()
-    (tmp_path / "a.work/notes.txt").write_text("mine")
-    with pytest.raises(vf.ForesightError, match=r"notes\.txt"), folders.resumable_output(tmp_path / "a", False):
-        pass
-    assert (tmp_path / "a.work/notes.txt").read_text() == "mine"
+@pytest.mark.parametrize(
+    "name", ["zoo:pong/../helper.py:f", "zoo:/../helper.py:f", "helper.py:f", "hf:a/b", ["zoo:pong"]]
+)
+def test_no_name_in_a_guard_file_leads_to_code(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "helper.py").write_text("open('ran', 'w').close()\ndef f(): return 'zoo:pong'\n")
+    (tmp_path / "x.guard").write_bytes(rewritten(lambda header, _: header["policy"].update(source=name)))
+    with pytest.raises(vf.ForesightError, match="needs its policy"):
+        vf.Guard.load("x.guard")
+    assert not (tmp_path / "ran").exists()

@@ -8,9 +8,9 @@ from support import Catch, CatchPolicy, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.evaluation.seeds import TUNING_SEED, seeds_for, seeds_for_testing
+from visual_foresight.evaluation.seeds import seeds_for, seeds_for_testing
 from visual_foresight.guard import baselines
-from visual_foresight.guard.thresholds import highest_likely_rate, scores_of, threshold_for, with_threshold
+from visual_foresight.guard.thresholds import scores_of, threshold_for, with_threshold
 from visual_foresight.training.checkup import checkup
 from visual_foresight.training.verdict import verdict
 
@@ -24,13 +24,6 @@ def test_evidence_that_is_nearly_always_zero_does_not_blind_the_rest():
     evidence = np.stack([np.random.default_rng(0).random(5000), np.arange(5000) < 8], axis=1)
     preset = with_threshold(vf.Preset(), evidence, 1e-3)
     assert scores_of(np.array([[1.5, 0]]), preset) > preset.threshold
-
-
-def test_few_steps_and_alarms_in_runs_both_widen_the_bound():
-    assert highest_likely_rate([np.zeros(100)], 0.5) == pytest.approx(1 - 0.05 ** (1 / 100))
-    spread = [np.arange(1000) < 10 for _ in range(10)]
-    bunched = [np.arange(1000) < 100 * (game == 0) for game in range(10)]
-    assert highest_likely_rate(spread, 0.5) < 0.012 < 0.02 < highest_likely_rate(bunched, 0.5)
 
 
 def test_fresh_games_keep_to_the_calibrated_rate(catch_policy, catch_guard_file):
@@ -82,22 +75,22 @@ def test_a_slow_env_is_asked_for_no_more_steps_than_fit_in_the_minutes(catch_pol
 def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):
     found = catch_guard.verdict
     assert found["scores"]["attacked"] < found["scores"]["attacked_guarded"] <= found["scores"]["clean"] == 1
-    again = vf.evaluate(catch_guard.policy, Catch, guard=catch_guard, episodes=3, seed=TUNING_SEED + 3)
-    assert found["false_alarm_rate"] == again["guard"]["alarm_rate"] < 0.9 < found["attack_alarm_rate"]
+    fresh = vf.evaluate(catch_guard.policy, Catch, guard=catch_guard, episodes=100)["guard"]["alarm_rate"]
+    assert fresh <= found["false_alarms"]["rate_at_most"] < 0.1 < 0.9 < found["attack_alarm_rate"]
+    assert found["restoration"]["restores"] == "in full"
     assert found["problems"] == []
 
 
-def test_the_verdict_says_when_the_guard_harms_play_or_had_too_little_data(catch_policy):
+def test_the_verdict_says_when_the_guard_had_too_little_data(catch_policy):
     guard = vf.fit(catch_policy, Catch, steps=100)
     assert [problem.split()[1] for problem in guard.verdict["problems"]] == ["predictor", "had"]
-    blind = baselines.blind(guard)
-    blind.core.preset.calibration["supported"] = True
-    assert "harms clean play" in verdict(blind, EnvPool(Catch), 16)["problems"][0]
 
 
 def test_the_verdict_says_when_attacked_steps_raise_no_alarm(catch_guard):
     deaf = baselines.variant(catch_guard, catch_guard.core.predictor, replace(catch_guard.core.preset, threshold=1e9))
-    assert verdict(deaf, EnvPool(Catch), 16)["problems"][-1].startswith("Most attacked steps raise no alarm")
+    assert verdict(deaf, EnvPool(Catch), 16, catch_guard.verdict["false_alarms"])["problems"][-1].startswith(
+        "Most attacked steps raise no alarm"
+    )
 
 
 def test_a_policy_that_divides_by_255_twice_gets_warnings(capsys):

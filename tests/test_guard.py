@@ -183,7 +183,7 @@ def test_incidents_follow_the_summed_scores(scores, wanted):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda guard, obs: guard.step(obs.transpose(1, 2, 0)), r"shape \(4, 84, 84\), got \(84, 84, 4\)"),
+        (lambda guard, obs: guard.step(obs[1:]), r"shape \(4, 84, 84\), got \(3, 84, 84\)"),
         (lambda guard, obs: guard.step(obs.astype(float)), "Divide by 255"),
         (lambda guard, obs: guard.step(obs, executed=6), "actions 0 to 5"),
         (lambda guard, obs: guard.batched(3).step(obs[None]), "3 envs, got 1"),
@@ -214,3 +214,44 @@ def test_a_guard_knows_its_policy(catch_guard_file):
         vf.Guard.load(catch_guard_file)
     with pytest.raises(vf.ForesightError, match=r"shape \(4, 84, 84\).*the guard has \(2, 18, 22\)"):
         vf.Guard.load(catch_guard_file, "zoo:pong")
+
+
+@pytest.mark.parametrize("stray", [-1e-4, 1.001, -0.05])
+def test_a_monitor_changes_no_action_whatever_the_pixels(stray, pong_policy, pong_play):
+    observations = [obs / np.float32(255) for obs in pong_play[0][:60]]
+    for obs in observations[20:]:
+        obs[:, 0, 0] = stray
+    decisions = replay(vf.Guard.load("zoo:pong", pong_policy, monitor=True), observations, pong_play[1])
+    assert [each.action for each in decisions] == [pong_policy.act(obs) for obs in observations]
+
+
+@pytest.mark.parametrize(("stray", "pixel"), [(-1e-4, 0), (1.001, 1)])
+def test_rounding_past_the_range_counts_as_the_pixel_it_is(stray, pixel, pong_policy, pong_play):
+    def scores(corner):
+        observations = [obs / np.float32(255) for obs in pong_play[0][:10]]
+        for obs in observations:
+            obs[:, 0, 0] = corner
+        return [each.score for each in replay(vf.Guard.load("zoo:pong", pong_policy), observations, pong_play[1])]
+
+    assert scores(stray) == scores(pixel)
+
+
+def test_a_step_takes_its_channels_on_either_side(pong_guard, pong_play):
+    first = replay(pong_guard, pong_play[0][:8], pong_play[1])
+    last = replay(pong_guard, [obs.transpose(1, 2, 0) for obs in pong_play[0][:8]], pong_play[1])
+    assert [each.score for each in last] == [each.score for each in first]
+    assert np.array_equal(last[-1].observation, first[-1].observation.transpose(1, 2, 0))
+
+
+@pytest.mark.parametrize(
+    "part",
+    [{"restoration": lambda moment: moment.frame * 0}, {"recovery": lambda moment, alarm: moment.delivered * 0}],
+    ids=["restoration", "recovery"],
+)
+def test_the_policy_sees_what_a_users_own_part_gives(part, pong, pong_policy, pong_play):
+    guard = vf.calibrate(pong_policy, pong, "zoo:pong", steps=10, presets={"default": vf.Preset(**part)})
+    decision = guard.step(pong_play[0][0])
+    assert not decision.observation.any()
+    assert decision.action == pong_policy.act(decision.observation)
+    with pytest.raises(vf.ForesightError, match=r"takes \(moment, alarm\)"):
+        vf.Preset(recovery=lambda moment: moment.delivered)

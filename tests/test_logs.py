@@ -95,11 +95,11 @@ def test_a_scan_finds_an_attack_and_overwrites_nothing(tmp_path, catch_policy, c
 
 
 def test_our_own_recording_is_scanned_and_fitted_on(tmp_path, catch_policy, catch_guard_file):
-    recording = record(catch_policy, Catch(), tmp_path / "frames", Budget(1000))
-    assert scan(recording.folder, catch_guard_file, tmp_path / "out")["steps"] == 1000
-    fitted = foresight("fit", *POLICY, "--from", recording.folder, "--out", tmp_path / "g", "--steps", 900)
-    assert fitted["training"]["recording"]["steps"] == 650
-    assert fitted["presets"]["default"]["calibration"]["steps"] == 250
+    recording = record(catch_policy, Catch(), tmp_path / "frames", Budget(2000))
+    assert scan(recording.folder, catch_guard_file, tmp_path / "out")["steps"] == 2000
+    fitted = foresight("fit", *POLICY, "--from", recording.folder, "--out", tmp_path / "g", "--steps", 1800)
+    assert fitted["training"]["recording"]["steps"] == 1300
+    assert fitted["presets"]["default"]["calibration"]["steps"] == 500
     assert fitted["verdict"]["scores"] is None
     assert fitted["verdict"]["action_loss"]["attacked_guarded"] < fitted["verdict"]["action_loss"]["attacked"] / 2
     assert fitted["next"].startswith("foresight scan")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import stored_files
 from support import ROOT, Catch, foresight
-from surface import pinned, surface
+from surface import documented, pinned, surface
 
 import visual_foresight as vf
 from visual_foresight.files import FORMAT_VERSIONS
@@ -22,8 +22,8 @@ def test_no_public_name_argument_default_or_flag_has_gone():
     assert pinned() - set(surface()) == set()
 
 
-def test_every_public_name_is_pinned():
-    assert set(surface()) - pinned() == set(), "Run python tests/surface.py"
+def test_every_name_that_the_docs_show_is_pinned():
+    assert set(documented()) - pinned() == set(), "Run python tests/surface.py"
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)

@@ -72,10 +72,9 @@ def test_the_wrappers_refuse_another_games_guard(pong_guard, kind):
     [
         (lambda: gymnasiums("SpaceInvaders"), "made for Pong, not SpaceInvaders"),
         (lambda: vf.make_atari("Pong", preprocessing="cleanrl"), "as gymnasium, not as cleanrl"),
-        (lambda: sb3s("PongNoFrameskip-v4"), "as gymnasium, not as sb3"),
-        (lambda: gymnasiums(skip=2), "not as gymnasium with a frame skip of 2"),
-        (lambda: resized(gym.make("PongNoFrameskip-v4")), "frame skip of 1"),
-        (lambda: resized(gym.make("Pong-v4")), "frame skip of 2 to 4"),
+        (lambda: gymnasiums(skip=2), "frame skip of 4, not of 2"),
+        (lambda: resized(gym.make("PongNoFrameskip-v4")), "not of 1"),
+        (lambda: resized(gym.make("Pong-v4")), "not of 2 to 4"),
         (lambda: sb3s("ALE/Pong-v5"), "skips frames twice: it has a frame skip of 4, and another of 4"),
         (lambda: MaxAndSkipObservation(vf.make_atari("Pong"), 2), "skips frames twice"),
         (lambda: resized(Hold(gym.make("ALE/Pong-v5"))), "skips frames twice.* 16 frames long"),
@@ -93,15 +92,20 @@ def test_evaluate_and_guard_env_refuse_the_same_envs(pong_guard, make, cause):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4), "not as sb3"),
         (lambda: VecFrameStack(make_atari_env("ALE/Pong-v5"), 4), "skips frames twice"),
         (lambda: DummyVecEnv([lambda: Hold(gymnasiums())]), "skips frames twice"),
-        (lambda: AtariVectorEnv("pong", 1, frameskip=3), "frame skip of 3"),
+        (lambda: AtariVectorEnv("pong", 1, frameskip=3), "frame skip of 4, not of 3"),
     ],
 )
 def test_vector_envs_with_other_frames_are_refused(pong_guard, make, cause):
     with pytest.raises(vf.ForesightError, match=cause):
         play(vf.guard_env(make(), pong_guard))
+
+
+def test_a_shipped_guard_serves_sb3s_usual_env(pong_guard):
+    env = vf.guard_env(VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4), pong_guard)
+    env.reset()
+    assert not any(env.step(np.zeros(1, int))[-1][0]["incident"] for _ in range(20))
 
 
 def test_a_double_skip_is_refused_without_a_guard_too(pong_policy):

@@ -11,6 +11,8 @@ from visual_foresight.errors import ObservationError
 
 Array = NDArray[Any]
 
+ROUNDING = 0.5 / 255  # a float pixel this close to [0, 1] rounds to black or white
+
 
 def as_array(value: Any) -> Array:
     try:
@@ -41,7 +43,7 @@ def to_bytes(batch: Tensor) -> Array:
 def refuse_byte_scale(batch: Array) -> None:
     """Floats from 0 to 255 are a slip in the caller's code, where a few stray pixels are a faulty sensor."""
     lit = batch[batch > 0]
-    if len(lit) and batch.max() <= 255 and (lit > 1).mean() > 0.5:
+    if len(lit) and batch.max() <= 255 and (lit > 1 + ROUNDING).mean() > 0.5:
         raise ObservationError(
             f"Float pixels must lie in [0, 1], but these reach {batch.max():g}. Divide by 255, or pass uint8."
         )

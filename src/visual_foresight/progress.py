@@ -1,16 +1,16 @@
 """Budgets for long work, and its progress on standard error."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn
 
 from visual_foresight.errors import SettingError, require_positive
 
-Report = Callable[[float, str], None]
+Report = Callable[[float | None, str], None]
 
 SECONDS_BETWEEN_LOG_LINES = 30
 _quiet = ContextVar("quiet", default=False)
@@ -48,7 +48,7 @@ class Budget:
 
 @contextmanager
 def progress(label: str) -> Iterator[Report]:
-    """Yields `report(share done, note)`: a bar on a terminal, a line now and then in a log.
+    """Yields `report(share done or None, note)`: a bar on a terminal, a line now and then in a log.
 
     Work inside other work that reports its progress stays quiet.
     """
@@ -77,23 +77,53 @@ def quiet() -> Iterator[None]:
 @contextmanager
 def _bar(label: str, console: Console) -> Iterator[Report]:
     name, note = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}"))
-    columns = name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), note
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
+    status = _status()
+    with Progress(
+        name, BarColumn(), note, console=console, transient=True, redirect_stdout=False, refresh_per_second=2
+    ) as bar:
         task = bar.add_task(label, total=1.0, note="")
-        yield lambda share, note: bar.update(task, completed=share, note=note)
+        yield lambda share, note: bar.update(task, completed=share, note=status(share, note))
 
 
 def _log_lines(label: str, console: Console) -> Report:
-    started = logged = time.monotonic()
-    first_share: float | None = None
+    logged, status = time.monotonic(), _status()
 
-    def report(share: float, note: str) -> None:
-        nonlocal logged, first_share
-        first_share = share if first_share is None else first_share
-        now = time.monotonic()
-        if now - logged >= SECONDS_BETWEEN_LOG_LINES and share > first_share:
-            logged = now
-            minutes_left = (now - started) * (1 - share) / (share - first_share) / 60
-            console.out(f"{label}: {share:.0%}, about {minutes_left:.1f} min left. {note}", highlight=False)
+    def report(share: float | None, note: str) -> None:
+        nonlocal logged
+        line = status(share, note)
+        if time.monotonic() - logged >= SECONDS_BETWEEN_LOG_LINES:
+            logged = time.monotonic()
+            console.out(f"{label}: {line}", highlight=False)
 
     return report
+
+
+def _status() -> Callable[[float | None, str], str]:
+    started = time.monotonic()
+    first_share: float | None = None  # a resumed run does not start from 0
+
+    def status(share: float | None, note: str) -> str:
+        nonlocal first_share
+        first_share = (share or 0.0) if first_share is None else first_share
+        if share is None or share <= first_share:
+            return note
+        minutes_left = (time.monotonic() - started) * (1 - share) / (share - first_share) / 60
+        return f"{share:.0%}, about {minutes_left:.1f} min left. {note}"
+
+    return status
+
+
+def share_played(ended: Sequence[int], running: Sequence[int], episodes: int, max_steps: int) -> float | None:
+    """The share of a measurement's steps that is done, from the lengths of its episodes. None while it is unknown.
+
+    The first episodes to end are the shortest, so they say little until they are half of those begun.
+    """
+    if len(ended) < len(running) and 3 * max(running) < max_steps:
+        return None
+
+    def expected(steps: int) -> float:
+        longer = [length for length in ended if length > steps]
+        return sum(longer) / len(longer) if longer else min(max_steps, (1.5 if ended else 3) * steps)
+
+    begun = sum(ended) + sum(map(expected, running))
+    return (sum(ended) + sum(running)) / (begun * episodes / (len(ended) + len(running)))

@@ -68,6 +68,15 @@ class Layout:
             -1, *self.stack_shape
         )
 
+    def in_shape(self, shape: tuple[int, ...]) -> "Layout":
+        """The same frames as they lie in an observation of `shape`, which may have its channels on the other side."""
+        if shape != self.shape:
+            with suppress(ObservationError):
+                for each in readings(shape):
+                    if (each.stack_shape, each.colours) == (self.stack_shape, self.colours):
+                        return each
+        return self
+
     def to_batch(self, observations: Array, device: torch.device) -> Tensor:
         """A copy of a batch of observations, in the inner form."""
         return to_unit(self.planes(observations), device)

@@ -8,8 +8,7 @@ from torch import Tensor
 from visual_foresight.attacks.scene import Scene
 from visual_foresight.errors import MismatchError
 from visual_foresight.frames import per_game
-
-NO_GRADIENTS = "The policy gives no gradients, so a white-box attack on it would prove nothing. Use the attack square."
+from visual_foresight.policies.policy import NO_GRADIENTS
 
 Gain = Callable[[Tensor], Tensor]  # from candidates to one number for each game, which the attack raises
 
@@ -21,6 +20,10 @@ def gain_and_gradient(gain: Gain, candidate: Tensor) -> tuple[Tensor, Tensor]:
         if not value.requires_grad:
             raise MismatchError(NO_GRADIENTS)
         (gradient,) = torch.autograd.grad(value.sum(), candidate)
+    if not gradient.sum().isfinite():  # the sign of NaN is 0, and momentum would spread it to every pixel
+        gradient = gradient.nan_to_num(0, 0, 0)
+        if not gradient.any():
+            raise MismatchError("The policy's gradient is NaN, so a white-box attack would prove nothing. Use square.")
     return value.detach(), gradient
 
 

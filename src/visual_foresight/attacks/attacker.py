@@ -119,7 +119,9 @@ class Attacker:
 
     def _held_to_bound(self, scene: Scene) -> Tensor:
         # The attack gets a copy, so that working in place cannot move the centre of its bound.
-        candidate = self.attack(scene.select(torch.arange(len(scene.tracks), device=scene.clean.device))).detach()
+        own = scene.select(torch.arange(len(scene.tracks), device=scene.clean.device))
+        with torch.enable_grad():
+            candidate = self.attack(own).detach()
         if candidate.shape != scene.clean.shape:
             raise SettingError(f"The attack returned shape {tuple(candidate.shape)}, not {tuple(scene.clean.shape)}.")
         if candidate.isnan().any():

@@ -102,6 +102,8 @@ class Scene:
         return torch.lerp(*self.limits, up)
 
     def stacks_with(self, candidate: Tensor) -> Tensor:
+        if candidate.requires_grad:  # every way to the victim leads through here, for users' attacks too
+            self.policy.require_gradients(self.spec)
         if self.whole_stack:
             return candidate
         if not any(track.is_fresh for track in self.tracks):

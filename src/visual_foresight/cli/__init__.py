@@ -2,13 +2,28 @@
 
 import sys
 import warnings
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from visual_foresight.cli import building, measuring, studying
-from visual_foresight.errors import ForesightError
+from visual_foresight.errors import ForesightError, SettingError
 
 INTERRUPTED = 130  # what Typer exits with after Ctrl-C
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser keeps the last of a repeated option, and would drop the others without a word."""
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if given.count(option) > 1 and not (option.multiple or option.is_flag):
+                raise SettingError(
+                    f"{self.name} takes one {option.opts[0]}, but it is given {given.count(option)} times."
+                )
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Guard pixel-based RL policies against attacks on what they see.",
@@ -32,7 +47,7 @@ for command in (
     building.calibrate,
     building.train_agent,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def main() -> None:

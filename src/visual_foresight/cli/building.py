@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from visual_foresight.cli import options, text
 from visual_foresight.errors import SettingError
@@ -32,13 +32,16 @@ def fit(
     force: options.Force = False,
     json: options.Json = False,
 ) -> None:
-    """From a policy to a calibrated guard: record, train-predictor and calibrate in one."""
+    """From a policy to a calibrated guard: record, train-predictor and calibrate in one.
+
+    It keeps the strongest restoration that is harmless on held-out play, and exits with 1 if the guard can only watch.
+    """
     if log and (sticky is not None or preprocessing):
         raise SettingError("--sticky and --preprocessing set up an env. A log is read as it was played.")
 
-    from visual_foresight.folders import resumable_output
+    from visual_foresight.folders import WorkFolder, require_writable
     from visual_foresight.studies.info import describe
-    from visual_foresight.training.fit import fit
+    from visual_foresight.training.fit import RECORDING_FOLDER, WORK_FILES, fit
 
     subject = options.subject(locals())
     source: dict[str, Any] = {
@@ -47,10 +50,17 @@ def fit(
         "noise": 0.0 if env else noise,
         "layout": layout,
     }
-    with resumable_output(out, force) as work:
+    require_writable(out, force)
+    parts = {name: files for name, files in WORK_FILES.items() if not predictor and (env or name != RECORDING_FOLDER)}
+    with WorkFolder(out, parts).claimed() as work:
         budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "seed": seed, "rate": rate}
-        fit(subject.policy, predictor=predictor, explore=explore, work=work, **source | budget).save(out)
-    text.show(describe(out) | {"next": text.next_command(subject, out)}, json, text.guard)
+        guard = fit(subject.policy, predictor=predictor, explore=explore, work=work.path, **source | budget)
+        guard.save(out)
+        work.keep = guard.core.preset.only_watches and bool(parts)
+    notes = {"next": text.next_command(subject, out), "work": str(work.path) if work.keep else None}
+    text.show(describe(out) | notes, json, text.guard)
+    if guard.core.preset.only_watches:
+        raise Exit(1)
 
 
 def record(

@@ -8,8 +8,8 @@ from visual_foresight.cli import options, text
 from visual_foresight.errors import SettingError
 
 ATTACK_HELP = (
-    "Bounded: fgsm, bim, cw, pgd, sparse, universal, square, noise; through a guard, stealth, poison, plant. "
-    "Unbounded: patch, frozen, delayed, replayed, brightness, blur, shift."
+    "Bounded: fgsm, bim, cw, pgd, sparse, few_pixels, universal, square, noise; "
+    "through a guard, stealth, poison, plant. Unbounded: patch, frozen, delayed, replayed, brightness, blur, shift."
 )
 
 
@@ -161,7 +161,7 @@ def scan(
 
 
 def info(
-    file: Annotated[str, Argument(help="A file or recording that a command wrote, or a zoo: name.")],
+    file: Annotated[str, Argument(help="A policy's file, a file or recording that a command wrote, or a zoo: name.")],
     json: options.Json = False,
 ) -> None:
     """What a file holds."""

@@ -31,9 +31,10 @@ def report(
     out: Annotated[
         str | None, Option(metavar="DIR", help="Where the report goes.  [default: beside the results]")
     ] = None,
+    force: Annotated[bool, Option("--force", help="Replace files of the same names in --out.")] = False,
     json: options.Json = False,
 ) -> None:
     """Draw a report again, from stored results."""
     from visual_foresight.studies.redraw import redraw
 
-    text.show(redraw(results, out), json, text.study)
+    text.show(redraw(results, out, force), json, text.study)

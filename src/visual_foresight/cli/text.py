@@ -8,6 +8,8 @@ from typing import Any
 Document = dict[str, Any]
 Lines = Iterator[str]
 
+NO_BOUND = "but no episode ended, so no rate is known"
+
 
 def show(document: Document, as_json: bool, render: Callable[[Document], Lines]) -> None:
     print(json.dumps(document, indent=1, allow_nan=False) if as_json else "\n".join(render(document)))
@@ -32,11 +34,16 @@ def result(document: Document) -> Lines:
     yield f"Games: {scores} ({document['distinct_games']} of {len(returns)} distinct)"
     if any(cut):
         yield "* cut short by a step cap, so not a whole game's score"
+    if (sticky := document["env"].get("sticky")) is not None:
+        yield f"Sticky actions: {sticky:g}" if sticky else "No sticky actions"
     if attack := document["attack"]:
+        size = "" if attack["eps"] is None else f" at {_levels(attack['eps'])}"
         yield (
-            f"Attack: {attack['name']} on the {attack['surface']} surface, {attack['frames']} frames; "
+            f"Attack: {attack['name']}{size} on the {attack['surface']} surface, {attack['frames']} frames; "
             f"{attack['attacked_steps']:,} steps attacked, {_percent(attack['actions_changed'])} changed the action"
         )
+        norm = attack["measured_norm"]
+        yield f"Largest change to a frame: {_levels(norm['linf'])}, {norm['l0']:,} pixels, L2 {norm['l2']:.3g}"
     if seen := document["guard"]:
         yield f"Guard: alarms on {_percent(seen['alarm_rate'])} of steps, {seen['incidents']} incidents"
     if found := document["detection"]:
@@ -54,31 +61,48 @@ def guard(document: Document) -> Lines:
         yield _held_out(document["training"]["held_out"])
     for name, preset in document["presets"].items():
         found = preset["calibration"]
+        bound = f"at most {found['rate_at_most']:.2g} with 95% confidence"
         yield (
             f"Preset {name}: threshold {preset['threshold']:.4g}, from {found['steps']:,} clean steps; "
-            f"false alarms asked {found['rate']:.2g}, at most {found['rate_at_most']:.2g} with 95% confidence"
+            f"false alarms asked {found['rate']:.2g}, {bound if found['ended_games'] else NO_BOUND}"
         )
         if not found["supported"]:
             yield f"  Too little play to vouch for {found['rate']:.2g}. Give calibration more steps or minutes."
     if document["verdict"]:
+        yield from _restoration(document["verdict"]["restoration"])
         yield from _verdict(document["verdict"])
+        if document["work"]:
+            yield f"The work is kept in {document['work']}. A larger budget, with --force, goes on from it."
         yield f"Next: {document['next']}"
+
+
+def _restoration(choice: Document) -> Lines:
+    does = f"restores {choice['restores']}" if choice["restores"] else "only watches"
+    yield f"The guard {does}. On {choice['steps']:,} held-out steps ({choice['ended_episodes']} episodes ended):"
+    for each in choice["tried"]:
+        played = "; score {guarded:.4g} against {clean:.4g} in {episodes} episodes"
+        yield (
+            f"  Restoring {each['restores']} is {'' if each['harmless'] else 'not shown to be '}harmless: action loss "
+            f"{each['action_loss']:.3f}, at most {each['action_loss_at_most']:.3f}"
+            + (played.format(**each["scores"]) if each["scores"] else "")
+        )
 
 
 def _verdict(found: Document) -> Lines:
     scores, losses, attack = found["scores"], found["action_loss"], found["attack"]
     attacked = f"Under {attack['name']} at {attack['eps'] * 255:.0f}/255"
-    yield f"On {found['games']} held-out games" + (
-        f", cut after {found['max_steps']:,} steps:" if found["cut"] else ":"
-    )
+    alarms = found["false_alarms"]
+    bound = f"at most {_percent(alarms['rate_at_most'])} with 95% confidence" if alarms["ended_episodes"] else NO_BOUND
+    yield f"False alarms: {alarms['alarms']:,} in {alarms['steps']:,} held-out steps, {bound}"
+    cut = f", each cut after {found['max_steps']:,}" * found["cut"]
+    yield f"On {found['games']} more episodes ({found['steps']:,} steps{cut}):"
     if scores:
         yield "  Clean: {guarded:.4g} with the guard, {clean:.4g} without, {random:.4g} at random".format(**scores)
         yield f"  {attacked}: {scores['attacked_guarded']:.4g} with the guard, {scores['attacked']:.4g} without"
     else:
         yield f"  A log cannot be played, so there are no scores. Clean action loss (0 to 1): {losses['guarded']:.3f}"
         yield f"  {attacked}: {losses['attacked_guarded']:.3f} with the guard, {losses['attacked']:.3f} without"
-    false, true = _percent(found["false_alarm_rate"]), _percent(found["attack_alarm_rate"])
-    yield f"  Alarms on {false} of clean steps, and {true} of attacked ones"
+    yield f"  Alarms on {_percent(found['attack_alarm_rate'])} of the attacked steps"
     yield f"  A guarded step takes {found['step_milliseconds']:.1f} ms"
     yield from (f"Problem: {problem}" for problem in found["problems"])
 
@@ -171,6 +195,10 @@ def _held_out(errors: Document) -> str:
         f"Held-out MSE {errors['mse']:.2e}; copying the last frame {errors['copy_last_frame_mse']:.2e}; "
         f"with the wrong actions {errors['wrong_actions_mse']:.2e}"
     )
+
+
+def _levels(share: float) -> str:
+    return f"{share * 255:.3g}/255"
 
 
 def _percent(share: float | None) -> str:

@@ -14,18 +14,17 @@ from visual_foresight.errors import SettingError
 Description = dict[str, Any]
 
 SKIP_ATTRIBUTES = ("_skip", "frame_skip", "num_repeats")  # of SB3's and Gymnasium's wrappers
-PREPROCESSING_WRAPPERS = {"<AtariPreprocessing<": "gymnasium", "<WarpFrame<": "sb3"}
 
 
 def describe_atari(env: Any, measured: int | None = None) -> list[Description]:
-    """The `game` and `preprocessing`, as far as they are known, of each distinct Atari env in an env or vector env.
+    """The `game`, `preprocessing` and `frame_skip`, where known, of each distinct Atari env in an env or vector env.
 
     `measured` is the number of frames that a step was seen to take. An env that skips frames twice is refused.
     """
     base = env.unwrapped
     if isinstance(base, AtariVectorEnv):  # it keeps its settings only if `make_vec` or we made it
         settings = base.spec.kwargs if base.spec else {}
-        return [_description(settings.get("game"), "gymnasium", [settings.get("frameskip")], measured)]
+        return [_description(settings.get("game"), None, [settings.get("frameskip")], measured)]
     chains = _call(env, "__str__")
 
     def attribute(name: str) -> list[Any]:
@@ -36,8 +35,7 @@ def describe_atari(env: Any, measured: int | None = None) -> list[Description]:
     if chains and all("<AtariGame " in chain or "<WrappedAtari " in chain for chain in chains):
         rows = zip(attribute("rom"), attribute("preprocessing"), [SKIP] * len(chains), strict=True)
     elif chains and all(_call(env, "has_wrapper_attr", "ale")):
-        named = [next((way for part, way in PREPROCESSING_WRAPPERS.items() if part in each), None) for each in chains]
-        rows = zip(attribute("_game"), named, attribute("_frameskip"), strict=True)
+        rows = zip(attribute("_game"), [None] * len(chains), attribute("_frameskip"), strict=True)
     else:
         return []
     found = [
@@ -58,7 +56,7 @@ def _call(env: Any, method: str, *arguments: str) -> list[Any]:
 
 
 def _description(rom: str | None, preprocessing: str | None, declared: list[Any], measured: int | None) -> Description:
-    """A skip is a number, or a range to draw from. One that is not the usual 4 counts as another preprocessing."""
+    """A skip is a number, or a range to draw from."""
     skips = [range(*each) if isinstance(each, tuple) else [each] for each in declared if isinstance(each, int | tuple)]
     skips = [each for each in skips if each[-1] > 1]
     words = [f"{each[0]} to {each[-1]}" if len(each) > 1 else f"{each[0]}" for each in skips]
@@ -68,9 +66,8 @@ def _description(rom: str | None, preprocessing: str | None, declared: list[Any]
             f"The env skips frames twice: it has a frame skip of {words[0]}, and {second}. "
             "Make the emulator with frameskip=1, or leave out the wrapper's skip."
         )
-    if (skip := words[0] if words else str(measured or SKIP)) != str(SKIP):
-        preprocessing = f"{preprocessing or 'custom'} with a frame skip of {skip}"
-    known = {"game": rom and game_name(rom), "preprocessing": preprocessing}
+    skip = words[0] if words else measured and str(measured)
+    known = {"game": rom and game_name(rom), "preprocessing": preprocessing, "frame_skip": skip}
     return {key: value for key, value in known.items() if value}
 
 

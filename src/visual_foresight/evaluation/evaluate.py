@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.devices import default_modes
 from visual_foresight.envs.pool import EnvSource, pool_of
 from visual_foresight.errors import SettingError, require_between, require_positive, unknown
 from visual_foresight.evaluation import metrics, steps
+from visual_foresight.evaluation.fingerprints import policy_hash, versions
 from visual_foresight.evaluation.game import Game
 from visual_foresight.evaluation.rehearsal import rehearsed
 from visual_foresight.evaluation.rollout import STEP_CAP, WIDTH, Tick, clean_actions, exploring, rollout
@@ -17,12 +19,12 @@ from visual_foresight.files import stamped
 from visual_foresight.guard.guard import Guard
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
-from visual_foresight.progress import progress
+from visual_foresight.progress import progress, share_played
 
 ON_ALARM = ("recover", "random")
-USUAL_GAME_STEPS = 2000  # only for the progress bar, until a game has ended
 
 
+@default_modes()
 def evaluate(
     policy: PolicySource,
     env: EnvSource,
@@ -83,7 +85,9 @@ def evaluate(
 
     logs = noted.by_game()
     result = {
+        "versions": dict(versions()),
         "policy": policy.source,
+        "policy_hash": policy_hash(policy, pool.spec),
         "env": pool.description,
         "explore": explore,
         "max_steps": max_steps,
@@ -103,11 +107,10 @@ def preprocessing_for(policy: Policy, guard: Guard | None) -> str | None:
     return (guard.file.env.get("preprocessing") if guard else None) or policy.preprocessing
 
 
-def _progress(games: list[Game], episodes: int, max_steps: int) -> tuple[float, str]:
-    lengths = [game.steps for game in games if game.over]
-    usual = min(max_steps, max(lengths, default=USUAL_GAME_STEPS))
-    running = sum(game.steps / max(usual, 1.2 * game.steps) for game in games if not game.over)
-    return (len(lengths) + running) / episodes, f"{len(lengths)} of {episodes} games"
+def _progress(games: list[Game], episodes: int, max_steps: int) -> tuple[float | None, str]:
+    ended, running = ([game.steps for game in games if game.over is over] for over in (True, False))
+    note = f"{len(ended)} of {episodes} episodes, {sum(ended) + sum(running):,} steps"
+    return share_played(ended, running, episodes, max_steps), note
 
 
 def _returns(games: list[Game]) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 
+from visual_foresight.devices import default_modes
 from visual_foresight.envs.pool import EnvSource, pool_of
-from visual_foresight.errors import require_between
+from visual_foresight.errors import FileError, require_between
+from visual_foresight.evaluation.fingerprints import known_by, replays_in, require_same_policy
 from visual_foresight.evaluation.game import Game
 from visual_foresight.evaluation.rollout import STEP_CAP, exploring, rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
-from visual_foresight.files import StrPath
+from visual_foresight.files import Header, StrPath
 from visual_foresight.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.frames import Array
 from visual_foresight.policies.loading import PolicySource, load_policy
@@ -17,6 +19,7 @@ from visual_foresight.recordings.recording import MANIFEST, Recording
 DEFAULT_EXPLORE = 0.3
 
 
+@default_modes()
 def record(
     policy: PolicySource,
     env: EnvSource,
@@ -26,21 +29,30 @@ def record(
     explore: float = DEFAULT_EXPLORE,
     seed: int = 0,
     max_steps: int = STEP_CAP,
+    purpose: str = "recording",
 ) -> Recording:
     """Add games to the folder `out` until the budget, which counts what is already there, is used up."""
     require_between("explore", explore, 0, 1)
-    policy, seeds = load_policy(policy), seeds_for("recording", seed)
+    policy, seeds = load_policy(policy), seeds_for(purpose, seed)
     pool = pool_of(env, policy.preprocessing, varied=True)
     policy = policy.fitted_to(pool.spec, "env")
-    settings = {"policy": policy.source, "env": pool.description, "explore": explore, "seed": seed}
+    settings: Header = {"env": pool.description, "explore": explore, "seed": seed}
     with locked_folder(out) as folder:
         if (folder / MANIFEST).exists():
             recording = Recording.open(folder)
-            require_same_run(folder, recording.settings, settings)
+            stored_env = recording.settings["env"]  # a stored run may describe its env in fewer words
+            told = {name: value for name, value in pool.description.items() if name in stored_env or name == "noise"}
+            require_same_run(folder, recording.settings, settings | {"env": told})
             recording.spec.require_same("recording", pool.spec, "env")
+            require_same_policy(folder, recording.settings, policy, pool.spec)
+            if recording.games and not replays_in(recording, pool):
+                raise FileError(
+                    f"{folder} holds play from another env: this one shows other frames or pays other rewards. "
+                    "Choose another folder."
+                )
         else:
             require_empty(folder)
-            recording = Recording(folder, pool.spec, settings)
+            recording = Recording(folder, pool.spec, known_by(policy, pool.spec) | settings)
         budget.start(recording.seconds)
         total, stored = len(recording), {game.seed for game in recording.games}
         if total and budget.used(total) >= 1:

@@ -38,6 +38,7 @@ class Tick:
     clean: Tensor
     delivered: Tensor
     attacked: Tensor
+    first: Tensor  # the step starts a stack
     view: GuardView | None = None  # the guard, before this step
     verdict: Verdict | None = None
     observed: list[Verdict] = field(default_factory=list)  # by the observers
@@ -119,7 +120,8 @@ def rollout(
     while games:
         observations = np.stack([game.planes for game in games])
         clean = to_unit(observations, policy.device)
-        tick = Tick(policy, games, observations, clean, clean, clean.new_zeros(len(games), dtype=torch.bool))
+        first = torch.tensor([game.is_fresh for game in games], device=policy.device)
+        tick = Tick(policy, games, observations, clean, clean, torch.zeros_like(first), first)
         with torch.no_grad():
             views = [GuardView(core, state, core.predict(state)) for core, state in zip(cores, states, strict=True)]
             tick.view = views[-1] if guard else None

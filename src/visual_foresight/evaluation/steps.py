@@ -20,6 +20,10 @@ STEP_LOG = np.dtype(
         ("attacked", bool),
         ("altered", bool),  # the newest frame is not the env's
         ("fooled", bool),  # the unguarded policy would act otherwise
+        ("linf", float),  # the largest change to a frame of the stack, as a share of the pixel range
+        ("l2", float),
+        ("l0", int),
+        ("warm_up", bool),  # no earlier frame to predict from
         ("loss", float),
         ("score", float),
         ("alarm", bool),
@@ -42,15 +46,21 @@ class StepLogs:
         meaning, blank = tick.policy.meaning, torch.zeros(len(tick.games))
         self.games |= {game.seed: game for game in tick.games}
         altered = fooled = tick.attacked
+        norms = (blank,) * 3
         if tick.attacked.any():
-            altered = (tick.delivered[:, -self._colours :] != tick.clean[:, -self._colours :]).flatten(1).any(1)
+            change = (tick.delivered - tick.clean).abs().unflatten(1, (-1, self._colours))  # by frame of the stack
+            pixels = change.amax(2).flatten(2).count_nonzero(2)
+            altered = pixels[:, -1] > 0
+            norms = change.flatten(1).amax(1), change.flatten(2).norm(dim=2).amax(1), pixels.amax(1)
             fooled = fooled & meaning.differ(tick.unguarded_actions, meaning.actions(tick.clean_outputs))
         for place, verdict in enumerate(verdicts):
             loss = blank
             if verdict or tick.delivered is not tick.clean:
                 loss = meaning.action_loss(verdict.action if verdict else tick.unguarded_actions, tick.clean_logits)
             judged = (verdict.score, verdict.alarm, verdict.incident) if verdict else (blank,) * 3
-            columns = (column.tolist() for column in (tick.attacked, altered, fooled, loss, *judged))
+            columns = (
+                column.tolist() for column in (tick.attacked, altered, fooled, *norms, tick.first, loss, *judged)
+            )
             for game, *row in zip(tick.games, *columns, strict=True):
                 self._rows[place, game.seed].append(tuple(row))
 
@@ -71,7 +81,12 @@ def action_loss(logs: list[Array]) -> dict[str, Any]:
 def attack_figures(logs: list[Array]) -> dict[str, Any]:
     steps = np.concatenate(logs)
     attacked = steps[steps["attacked"]]
-    return {"attacked_steps": len(attacked), "actions_changed": metrics.share(attacked["fooled"])}
+    return {
+        "attacked_steps": len(attacked),
+        "altered_steps": int(attacked["altered"].sum()),
+        "actions_changed": metrics.share(attacked["fooled"]),
+        "measured_norm": {name: steps[name].max().item() for name in ("linf", "l2", "l0")},
+    }
 
 
 def guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
@@ -82,7 +97,8 @@ def guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
         "threshold": guard.threshold if math.isfinite(guard.threshold) else None,
         "alarms": int(steps["alarm"].sum()),
         "alarm_rate": metrics.share(steps["alarm"]),
-        "alarm_rate_interval": metrics.interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),
+        "warm_up_steps": int(steps["warm_up"].sum()),
+        "alarm_rate_interval": metrics.rate_interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),
         "incidents": sum(len(metrics.runs(log["incident"])) for log in logs),
     }
 

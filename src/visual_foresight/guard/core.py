@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from visual_foresight.frames import per_game, remembering, straight_through, to_gray_levels
+from visual_foresight.frames import ROUNDING, maybe_any, per_game, remembering, straight_through, to_gray_levels
 from visual_foresight.guard.parts import Moment, Recovered
 from visual_foresight.guard.presets import Preset
+from visual_foresight.guard.recoveries import ActOnDelivered
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.spec import Spec
@@ -88,16 +89,19 @@ class Core:
     def begin(self, state: State, stacks: Tensor, prediction: Tensor | None = None) -> "Step":
         """Whoever tries several stacks on one state can pass `predict(state)`, which does not depend on them.
 
-        A stack with a pixel that is NaN or outside [0, 1] counts as lost.
+        A stack with a pixel that is NaN, or outside [0, 1] by more than rounding, counts as lost.
         """
         pixels = stacks.detach().flatten(1)
-        # The sum finds NaN in runtimes whose minimum and maximum pass over it.
-        usable = (pixels.amin(1) >= 0) & (pixels.amax(1) <= 1) & ~pixels.sum(1).isnan()
+        lowest, highest = pixels.amin(1), pixels.amax(1)
+        finite = pixels.sum(1).isfinite()  # the sum finds NaN in runtimes whose minimum and maximum pass over it
+        usable = (lowest >= -ROUNDING) & (highest <= 1 + ROUNDING) & finite
         remembered = self._newest(state.frames, self.spec.stack)
         moment = Moment(
             self.policy,
             self.predictor,
             stacks,
+            finite,
+            stacks.clamp(0, 1) if maybe_any((lowest < 0) | (highest > 1)) else stacks,
             usable,
             self.predict(state) if prediction is None else prediction,
             state.predictions if self.preset.predicted_frames == "all" else remembered,
@@ -139,9 +143,9 @@ class Step:
 
     @cached_property
     def recovered(self) -> Recovered:
-        if self.core.monitor:
-            return Recovered(self.moment.delivered, self.moment.delivered_outputs)
-        return self.core.preset.recovery(self.moment, self._gate)
+        recovery = ActOnDelivered() if self.core.monitor else self.core.preset.recovery_in_use
+        chosen = recovery(self.moment, self._gate)
+        return Recovered(chosen, self.core.policy(chosen)) if isinstance(chosen, Tensor) else chosen
 
     @cached_property
     def action(self) -> Tensor:

@@ -48,7 +48,7 @@ def trace(step: CoreStep, envs: int) -> bytes:
         import onnx  # noqa: F401
 
     core = step.core
-    if not core.policy.gives_gradients(core.spec):  # a trace would keep its answer to one observation as a constant
+    if not core.policy.runs_in_torch(core.spec):  # a trace would keep its answer to one observation as a constant
         raise MismatchError(f"{core.policy.source} does not run in torch, so it cannot become part of an ONNX graph.")
     buffer: Any = io.BytesIO()
     try:

@@ -1,5 +1,6 @@
 """The shells that users hold: they keep the core's state, and convert at the edge."""
 
+import warnings
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -8,7 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from visual_foresight import zoo
-from visual_foresight.errors import MismatchError, ObservationError, SettingError, choose, require_positive, unknown
+from visual_foresight.devices import default_modes
+from visual_foresight.envs.wrapped_atari import SKIP
+from visual_foresight.errors import (
+    ForesightWarning,
+    MismatchError,
+    ObservationError,
+    SettingError,
+    choose,
+    require_positive,
+    unknown,
+)
 from visual_foresight.files import Header, StrPath
 from visual_foresight.frames import Array, as_array, refuse_byte_scale, unit_array
 from visual_foresight.guard.core import Core
@@ -16,9 +27,13 @@ from visual_foresight.guard.file import GuardFile, require_same_game
 from visual_foresight.guard.graph import GraphCore
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
-from visual_foresight.spec import Spec
+from visual_foresight.spec import Layout, Spec
 
 RUNTIMES = ("torch", "onnx")
+ONLY_WATCHES = (
+    "only watches: it raises alarms but repairs nothing, because `fit` could not show any restoration to be harmless. "
+    "Fit it again with a larger budget."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +63,12 @@ class Decisions:
 class BatchedGuard:
     """One guard over several envs. Make one with `Guard.batched`."""
 
+    @default_modes()
     def __init__(self, core: Core, envs: int, runtime: str = "torch") -> None:
         require_positive("The number of envs", envs)
         self._runner = GraphCore(core, envs) if runtime == "onnx" else core
         self._core, self._envs = core, envs
+        self._layout: Layout = core.spec
         self._eight_bit = True
         self.reset()
 
@@ -60,6 +77,7 @@ class BatchedGuard:
         self._state = self._core.initial_state(self._envs)
         self._seen_a_frame = False
 
+    @default_modes()
     @torch.no_grad()
     def step(self, obs: Any, *, first: Any = None, executed: Any = None) -> Decisions:
         """`first` masks the envs that start an episode. `obs`, or an entry of a list of them, may be `None`."""
@@ -75,9 +93,9 @@ class BatchedGuard:
             alarm=verdict.alarm.cpu().numpy(),
             score=verdict.score.cpu().numpy(),
             incident=verdict.incident.cpu().numpy().copy(),
-            observation=core.spec.from_batch(verdict.observation, self._eight_bit),
+            observation=self._layout.from_batch(verdict.observation, self._eight_bit),
             outputs=verdict.outputs.cpu().numpy(),
-            prediction=core.spec.frames_from_batch(verdict.prediction, self._eight_bit),
+            prediction=self._layout.frames_from_batch(verdict.prediction, self._eight_bit),
         )
 
     def _stacks(self, obs: Any) -> Tensor:
@@ -93,7 +111,8 @@ class BatchedGuard:
                 stacks[index] = np.nan
             else:
                 observation = as_array(row)
-                stacks[index] = unit_array(spec.planes(observation[None]))[0]
+                self._layout = spec.in_shape(observation.shape)
+                stacks[index] = unit_array(self._layout.planes(observation[None]))[0]
                 self._eight_bit = observation.dtype == np.uint8
                 if not self._seen_a_frame:
                     refuse_byte_scale(stacks[index])
@@ -122,6 +141,7 @@ class BatchedGuard:
 class Guard:
     """Stands between one env and a policy. Make one with `Guard.load` or `fit`."""
 
+    @default_modes()
     def __init__(
         self, file: GuardFile, policy: Policy, preset: str = "default", monitor: bool = False, runtime: str = "torch"
     ) -> None:
@@ -136,6 +156,7 @@ class Guard:
         self._single = self.batched(1)
 
     @classmethod
+    @default_modes()
     def load(
         cls,
         source: StrPath,
@@ -155,12 +176,16 @@ class Guard:
         require_positive("threads", threads)
         file = GuardFile.load(zoo.resolve(source, "guard"))
         if policy is None:
-            policy = source if zoo.is_name(source) else file.policy.get("source")
-            if policy is None or not zoo.is_name(policy):
-                raise SettingError(f"{source} needs its policy ({policy}): Guard.load(source, policy).")
+            # A stored name only ever selects among the shipped agents. It is never opened as a path or as code.
+            named = source if zoo.is_name(source) else file.policy.get("source")
+            if not (policy := zoo.find(named, "agent")):
+                raise SettingError(f"{source} needs its policy ({named}): Guard.load(source, policy).")
         if threads:
             torch.set_num_threads(threads)
-        return cls(file, load_policy(policy), preset, monitor, runtime)
+        guard = cls(file, load_policy(policy), preset, monitor, runtime)
+        if guard.core.preset.only_watches and not monitor:
+            warnings.warn(f"{source} {ONLY_WATCHES}", ForesightWarning, stacklevel=1)
+        return guard
 
     @property
     def threshold(self) -> float:
@@ -178,6 +203,11 @@ class Guard:
         made_for, given = self.file.env.get("preprocessing"), env.get("preprocessing")
         if made_for and given and made_for != given:
             raise MismatchError(f"The guard was calibrated on frames preprocessed as {made_for}, not as {given}.")
+        made_for, given = (
+            each.get("frame_skip", "preprocessing" in each and str(SKIP)) for each in (self.file.env, env)
+        )
+        if made_for and given and made_for != given:
+            raise MismatchError(f"The guard was calibrated with a frame skip of {made_for}, not of {given}.")
         self.file.spec.require_same("guard", spec, "env")
         self.file.probes.require_match(policy.fitted_to(spec, "env"))
 

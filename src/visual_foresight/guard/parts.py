@@ -19,7 +19,9 @@ class Moment:
 
     policy: Policy
     predictor: Predictor
-    arrived: Tensor  # the stack as it was given, which may hold NaN
+    given: Tensor  # the stack as it was given, which may hold NaN
+    finite: Tensor
+    arrived: Tensor  # the same, held to [0, 1]
     usable: Tensor
     foreseen: Tensor  # the predictor's frame
     before_foreseen: Tensor  # the stack that it follows in `predicted`
@@ -126,6 +128,9 @@ class Detector(Protocol):
 
 
 class Recovery(Protocol):
-    def __call__(self, moment: Moment, alarm: Callable[[], Tensor]) -> Recovered:
-        """`alarm()` is 1.0 or 0.0 for each game. Blend with it, so that an attacker's gradient can pass."""
+    def __call__(self, moment: Moment, alarm: Callable[[], Tensor]) -> Tensor | Recovered:
+        """The stack to act on, with the policy's outputs on it if they are at hand.
+
+        `alarm()` is 1.0 or 0.0 for each game. Blend with it, so that an attacker's gradient can pass.
+        """
         ...

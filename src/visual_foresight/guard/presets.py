@@ -1,5 +1,6 @@
 """A choice of parts and settings, and its stored form."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -10,7 +11,7 @@ from visual_foresight.files import Header
 from visual_foresight.guard.detectors import DETECTORS, ActionDistance, ActionsAndPixels
 from visual_foresight.guard.incidents import SummedEvidence
 from visual_foresight.guard.parts import Detector, Recovery, Restoration
-from visual_foresight.guard.recoveries import RECOVERIES, ActOnPrediction, ActOnRestored
+from visual_foresight.guard.recoveries import RECOVERIES, ActOnDelivered, ActOnPrediction, ActOnRestored
 from visual_foresight.guard.restorations import RESTORATIONS, SnapToForesight
 
 PREDICTED_FRAMES = ("newest", "all")
@@ -18,10 +19,14 @@ PREDICTED_FRAMES = ("newest", "all")
 
 @dataclass(frozen=True)
 class Preset:
-    """The defaults are the paper's method."""
+    """The defaults are the paper's method.
+
+    Unless a `recovery` is given, the policy acts on the restored frames if there is a `restoration`, and otherwise on
+    the prediction after an alarm.
+    """
 
     detector: Detector = field(default_factory=ActionDistance)
-    recovery: Recovery = field(default_factory=ActOnPrediction)
+    recovery: Recovery | None = None
     restoration: Restoration | None = None  # without one, the history holds frames as they were delivered
     # "newest": remembered frames and one prediction, as in the paper's text.
     # "all": a stack of one-step predictions, as in its authors' code.
@@ -40,6 +45,19 @@ class Preset:
             raise SettingError("The threshold is NaN.")
         for scale in self.scales:
             require_positive("A scale", scale)
+        if self.recovery:
+            try:
+                inspect.signature(self.recovery).bind("moment", "alarm")
+            except TypeError:
+                raise SettingError("A recovery takes (moment, alarm), and returns the stack to act on.") from None
+
+    @property
+    def recovery_in_use(self) -> Recovery:
+        return self.recovery or (ActOnRestored() if self.restoration else ActOnPrediction())
+
+    @property
+    def only_watches(self) -> bool:
+        return isinstance(self.recovery, ActOnDelivered)
 
     def uncalibrated(self) -> "Preset":
         return Preset(self.detector, self.recovery, self.restoration, self.predicted_frames, self.incidents)
@@ -47,7 +65,7 @@ class Preset:
     def to_header(self) -> Header:
         return {
             "detector": _describe(self.detector, DETECTORS),
-            "recovery": _describe(self.recovery, RECOVERIES),
+            "recovery": _describe(self.recovery_in_use, RECOVERIES),
             "restoration": self.restoration and _describe(self.restoration, RESTORATIONS),
             "predicted_frames": self.predicted_frames,
             "incidents": asdict(self.incidents),
@@ -74,7 +92,10 @@ class Preset:
 
 def standard_presets(paper: Preset | None = None) -> dict[str, Preset]:
     """The presets of a new guard, before calibration."""
-    return {"default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight()), "paper": paper or Preset()}
+    return {
+        "default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight()),
+        "paper": paper or Preset(recovery=ActOnPrediction()),
+    }
 
 
 def _describe(part: Any, table: Mapping[str, Any]) -> Header:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from visual_foresight.frames import per_game
 from visual_foresight.guard.parts import Moment, Recovered
 
 
@@ -29,4 +30,19 @@ class ActOnRestored:
         return Recovered(moment.restored, moment.restored_outputs)
 
 
-RECOVERIES: dict[str, type] = {"act_on_prediction": ActOnPrediction, "act_on_restored": ActOnRestored}
+@dataclass(frozen=True)
+class ActOnDelivered:
+    """Watching only: the policy acts as it would with no guard. The prediction stands in for a missing frame alone."""
+
+    def __call__(self, moment: Moment, alarm: Callable[[], Tensor]) -> Recovered:
+        if moment.given is moment.delivered:
+            return Recovered(moment.delivered, moment.delivered_outputs)
+        stacks = per_game(moment.finite, moment.given, moment.delivered)
+        return Recovered(stacks, moment.policy(stacks))
+
+
+RECOVERIES: dict[str, type] = {
+    "act_on_prediction": ActOnPrediction,
+    "act_on_restored": ActOnRestored,
+    "act_on_delivered": ActOnDelivered,
+}

@@ -44,6 +44,7 @@ class SnapToForesight:
     spare_levels: float = 2  # ...with this much to spare
     drift_levels: float = 2  # each step, of a kept value towards a pixel that arrives unchanged
     haze_levels: float = 1.5  # a smaller correction is the network's own error more often than not
+    corrects: bool = True
 
     def __post_init__(self) -> None:
         require_between("least_levels", self.least_levels, 0, 255)
@@ -65,7 +66,7 @@ class SnapToForesight:
         # A kept value may itself be off by the bound. With less reach, an attacker could throw it out at every step.
         guess = snapped(frame, kept, stays * (2 * levels - self.spare_levels), guess)
         guess = snapped(frame, background, levels, guess.clamp(lowest, highest))
-        if isinstance(moment.predictor, Correcting):
+        if self.corrects and isinstance(moment.predictor, Correcting):
             corrected = moment.predictor.correct(guess, prediction)
             is_haze = (corrected - guess).detach().abs() < self.haze_levels / 255
             guess = straight_through(torch.where(is_haze, guess, corrected), corrected).clamp(lowest, highest)

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import betaincinv
 
 from visual_foresight.frames import Array
 from visual_foresight.guard.presets import Preset
 
 DEFAULT_RATE = 1e-3
-RESAMPLES = 2000
+FOLDS = 10
 FEWEST_IN_TAIL = 10
 INCIDENT_HEADROOM = 1.5
 SLOWEST_OPENING = 8.5  # steps, at the highest scores
@@ -54,14 +53,16 @@ def with_incident_level(preset: Preset, games: Sequence[Array]) -> Preset:
     return replace(preset, incidents=replace(incidents, opens_at=opens_at))
 
 
-def highest_likely_rate(games: Sequence[Array], threshold: float) -> float:
-    """A 95% upper bound on the false-alarm rate.
+def alarms_held_out(preset: Preset, episodes: Sequence[Array], rate: float) -> list[int]:
+    """Each episode's alarms under a threshold found without it. On its own data, a threshold meets any rate.
 
-    It is the higher of two: the exact bound for independent steps, which still works when alarms are few,
-    and one from resampling games, which allows for alarms that come in runs.
+    `episodes` holds their evidence. A single one is cut in two.
     """
-    alarms = np.array([(scores > threshold).sum() for scores in games])
-    steps = np.array([len(scores) for scores in games])
-    independent = betaincinv(alarms.sum() + 1, steps.sum() - alarms.sum(), 0.95)
-    drawn = np.random.default_rng(0).integers(len(games), size=(RESAMPLES, len(games)))
-    return float(max(independent, np.quantile(alarms[drawn].sum(1) / steps[drawn].sum(1), 0.95)))
+    parts = list(episodes) if len(episodes) > 1 else np.array_split(episodes[0], 2)
+    alarms, folds = [len(part) for part in parts], min(FOLDS, len(parts))
+    for fold in range(folds):
+        others = np.concatenate([part for place, part in enumerate(parts) if place % folds != fold])
+        if len(others):
+            blind = with_threshold(preset, others, rate)
+            alarms[fold::folds] = [int((scores_of(part, blind) > blind.threshold).sum()) for part in parts[fold::folds]]
+    return alarms if len(episodes) > 1 else [sum(alarms)]

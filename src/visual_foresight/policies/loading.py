@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from visual_foresight import user_code, zoo
-from visual_foresight.devices import pick_device
+from visual_foresight.devices import default_modes, pick_device
 from visual_foresight.errors import MismatchError, SettingError
+from visual_foresight.folders import checksum
 from visual_foresight.policies import hub, sb3_live
 from visual_foresight.policies.copying import copied
 from visual_foresight.policies.found import Found
@@ -22,6 +23,7 @@ from visual_foresight.policies.reading import read_policy
 PolicySource = Any  # what `load_policy` takes
 
 
+@default_modes()
 def load_policy(
     source: PolicySource,
     *,
@@ -54,7 +56,10 @@ def load_policy(
         raise SettingError(f"Say what {name} returns: output= (or --output) one of {', '.join(OUTPUT_KINDS)}.")
     network = _frozen(found.network, where) if isinstance(found.network, nn.Module) else found.network
     input_range = next(each for each in (input_range, found.input_range, 1) if each is not None)
-    return Policy(network, output, where, input_range, name, found.input_shape, found.preprocessing, found.bounds)
+    digest = checksum(policy_file(source)) if isinstance(source, str | os.PathLike) else None
+    return Policy(
+        network, output, where, input_range, name, found.input_shape, found.preprocessing, found.bounds, digest
+    )
 
 
 def policy_file(source: str | os.PathLike[str]) -> Path:

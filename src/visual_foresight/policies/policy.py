@@ -6,17 +6,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from visual_foresight.devices import full_precision
+from visual_foresight.devices import FULL_PRECISION, default_modes
 from visual_foresight.errors import MismatchError, ObservationError, SettingError, unknown
-from visual_foresight.frames import as_array, refuse_byte_scale
+from visual_foresight.frames import as_array, refuse_byte_scale, to_unit
 from visual_foresight.policies.outputs import Continuous, Discrete
 from visual_foresight.spec import Bounds, Layout, Spec, actions_in_words, readings
 from visual_foresight.strided import FastPixelGradients
 
 OUTPUT_KINDS = ("q_values", "logits", "probs", "actions")
+PROBE_RANGES = ((0, 255), (0, 128), (128, 255), (0, 32), (64, 96), (112, 144))  # gray levels
+PROBE_NOISE = 8 / 255
+FULL_ACTION_SPACE = " Check the game, and `full_action_space`, which gives every Atari game 18 actions."
+NO_GRADIENTS = "The policy gives no gradients, so a white-box attack on it would prove nothing. Use the attack square."
+MASKED_GRADIENTS = (
+    "The policy's gradients are masked: noise moves its outputs, but its gradient is zero or far too small, as when it "
+    "rounds its input. A white-box attack would fail and make it look robust. Give the policy without that step, or "
+    "use the attack square."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +42,7 @@ class Policy:
     input_shape: tuple[int, ...] | None = None  # channel-first
     preprocessing: str | None = None  # of Atari frames
     bounds: Bounds | None = None
+    file_sha256: str | None = None
 
     def __post_init__(self) -> None:
         if self.output not in OUTPUT_KINDS:
@@ -42,7 +53,7 @@ class Policy:
     def __call__(self, batch: Tensor) -> Tensor:
         """The network's outputs for a float batch in [0, 1]."""
         batch = batch * self.input_range  # always a new tensor: users' networks may scale their input in place
-        with full_precision() if batch.is_cuda else FastPixelGradients() if batch.requires_grad else nullcontext():
+        with FULL_PRECISION if batch.is_cuda else FastPixelGradients() if batch.requires_grad else nullcontext():
             return self.network(batch)
 
     @cached_property
@@ -55,10 +66,49 @@ class Policy:
         """Outputs on the scale that scores and attacks work on."""
         return self.meaning.logits(outputs)
 
-    def gives_gradients(self, layout: Layout) -> bool:
-        with torch.enable_grad():
-            return self(self._gray(layout).requires_grad_()).requires_grad
+    def runs_in_torch(self, layout: Layout) -> bool:
+        return self._gradients(layout) != "none"
 
+    def gives_gradients(self, layout: Layout) -> bool:
+        """Whether it gives gradients that an attack can follow."""
+        return self._gradients(layout) == "usable"
+
+    def require_gradients(self, layout: Layout) -> None:
+        if not self.gives_gradients(layout):
+            raise MismatchError(MASKED_GRADIENTS if self.runs_in_torch(layout) else NO_GRADIENTS)
+
+    def probe_images(self, layout: Layout) -> Tensor:
+        """Fixed 8-bit noise, dark and bright, faint and strong."""
+        rng, shape = np.random.default_rng(0), layout.stack_shape
+        images = np.stack([rng.integers(low, high, shape, np.uint8, endpoint=True) for low, high in PROBE_RANGES])
+        return to_unit(images, self.device)
+
+    def _gradients(self, layout: Layout) -> str:
+        if layout.stack_shape not in self._known_gradients:
+            self._known_gradients[layout.stack_shape] = self._probe_gradients(layout)
+        return self._known_gradients[layout.stack_shape]
+
+    @cached_property
+    def _known_gradients(self) -> dict[tuple[int, ...], str]:
+        return {}
+
+    def _probe_gradients(self, layout: Layout) -> str:
+        """Masked, if random noise always moves the outputs further than the gradient says that the worst could."""
+        with default_modes(), torch.enable_grad():
+            images = self.probe_images(layout).requires_grad_()
+            outputs = self(images)
+            if not outputs.requires_grad:
+                return "none"
+            mix = outputs.new_tensor(np.random.default_rng(0).normal(size=outputs.shape[1]))
+            (gradient,) = torch.autograd.grad((outputs @ mix).sum(), images, materialize_grads=True)
+            with torch.no_grad():
+                noise = PROBE_NOISE * images.new_tensor(np.random.default_rng(1).choice([-1, 1], images.shape))
+                moved = ((self((images + noise).clamp(0, 1)) - outputs) @ mix).abs()
+                promised = PROBE_NOISE * gradient.nan_to_num(0, 0, 0).abs().flatten(1).sum(1)
+                telling = moved > 1e-5 * outputs.abs().amax(1)
+                return "masked" if telling.any() and (moved > promised)[telling].all() else "usable"
+
+    @default_modes()
     @torch.no_grad()
     def act(self, obs: Any) -> Any:
         """The greedy action for one observation, with no guard: an int, or an array if actions are continuous."""
@@ -84,7 +134,8 @@ class Policy:
             )
         ours = actions_in_words(self.count_outputs(spec), self.output == "actions")
         if ours != (theirs := actions_in_words(spec.actions, bool(spec.bounds))):
-            raise MismatchError(f"The policy has {ours}, but the {owner} has {theirs}.")
+            hint = FULL_ACTION_SPACE if "18 actions" in (ours, theirs) and spec.frame_shape == (1, 84, 84) else ""
+            raise MismatchError(f"The policy has {ours}, but the {owner} has {theirs}.{hint}")
         if self.bounds:
             replace(spec, bounds=self.bounds).require_same("policy", spec, owner)
         return self if self.bounds == spec.bounds else replace(self, bounds=spec.bounds)
@@ -109,7 +160,10 @@ class Policy:
             raise MismatchError(f"The policy fails on a batch of shape {tuple(batch.shape)}: {cause}") from error
         if not isinstance(outputs, Tensor) or outputs.ndim != 2 or len(outputs) != len(batch):
             given = f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-            raise MismatchError(f"The policy must return one tensor of shape (batch, actions), not {given}.")
+            pick = " Pick the actions' scores, as in `lambda x: module(x)[0]`." * isinstance(
+                outputs, tuple | list | dict
+            )
+            raise MismatchError(f"The policy must return one tensor of shape (batch, actions), not {given}.{pick}")
         if self.output == "probs" and (outputs.min() < 0 or (outputs.sum(1) - 1).abs().max() > 1e-2):
             raise MismatchError(
                 'The policy\'s outputs are not probabilities. Load it with output="logits" or "q_values".'

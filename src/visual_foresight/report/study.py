@@ -4,7 +4,8 @@ import csv
 import io
 from pathlib import Path
 
-from visual_foresight.files import Header, write_atomically
+from visual_foresight.files import Header
+from visual_foresight.folders import write_unless_taken
 from visual_foresight.report import study_tables as tables
 from visual_foresight.report.pages import figure_bytes, render, svg_uri
 from visual_foresight.report.study_figures import figures
@@ -12,7 +13,7 @@ from visual_foresight.report.study_figures import figures
 PAGE = "report.html"
 
 
-def write_study_report(study: Header, folder: Path) -> Header:
+def write_study_report(study: Header, folder: Path, overwrite: bool = True) -> Header:
     drawn = figures(study)
     rows = {
         "claims": tables.claims_table(study),
@@ -20,17 +21,15 @@ def write_study_report(study: Header, folder: Path) -> Header:
         "recovery": tables.recovery_table(study),
         "quality": tables.quality_table(study),
     }
-    for name, figure in drawn.items():
-        for kind in ("svg", "pdf"):
-            write_atomically(folder / "figures" / f"{name}.{kind}", figure_bytes(figure, kind))
-    for name, table in rows.items():
-        if table:
-            write_atomically(folder / "tables" / f"{name}.csv", _as_csv(table))
-    images = {name: svg_uri(figure) for name, figure in drawn.items()}
-    write_atomically(
-        folder / PAGE,
-        render("study.html", study=study, tables=rows, images=images, differences=tables.differences(study["design"])),
-    )
+    files: dict[Path, bytes | str] = {
+        folder / "figures" / f"{name}.{kind}": figure_bytes(figure, kind)
+        for name, figure in drawn.items()
+        for kind in ("svg", "pdf")
+    }
+    files |= {folder / "tables" / f"{name}.csv": _as_csv(table) for name, table in rows.items() if table}
+    images, differences = {name: svg_uri(figure) for name, figure in drawn.items()}, tables.differences(study["design"])
+    files[folder / PAGE] = render("study.html", study=study, tables=rows, images=images, differences=differences)
+    write_unless_taken(files, overwrite)
     return {"page": str(folder / PAGE), "claims": rows["claims"]}
 
 

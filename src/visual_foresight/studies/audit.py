@@ -6,9 +6,10 @@ from typing import Any
 
 from visual_foresight.attacks.epsilon import in_words, parse_epsilon
 from visual_foresight.errors import SettingError, require_positive
+from visual_foresight.evaluation.fingerprints import versions
 from visual_foresight.evaluation.seeds import TUNING_SEED, seeds_for_testing
 from visual_foresight.files import Header, StrPath, load_json, save_json, stamped, write_atomically
-from visual_foresight.folders import locked_folder, require_empty
+from visual_foresight.folders import checksum, locked_folder, require_empty
 from visual_foresight.guard.baselines import RECOVERING, levels_to_try
 from visual_foresight.progress import say
 from visual_foresight.report.audit import audit_page
@@ -16,7 +17,7 @@ from visual_foresight.studies import audit_figures as figures
 from visual_foresight.studies import audit_plan as plan
 from visual_foresight.studies.audit_figures import Row
 from visual_foresight.studies.audit_jobs import detect, play
-from visual_foresight.studies.cells import Cell, Store, checksum
+from visual_foresight.studies.cells import Cell, Store
 from visual_foresight.studies.runner import Runner
 from visual_foresight.studies.subject import Subject
 from visual_foresight.studies.workers import workers
@@ -50,7 +51,7 @@ def run_audit(
     audit = Audit(subject, replace(scale, epsilons=spelt, **{k: v for k, v in sizes.items() if v}), seed)
 
     with locked_folder(out) as folder, workers(jobs) as chosen:
-        _require_own_folder(folder, audit.weights)
+        _require_own_folder(folder, audit)
         say(f"This takes roughly {audit.seconds() / 60 / chosen.room:,.0f} minutes on {chosen.room} of these cores.")
         first_look = checkup(subject.policy, subject.pool, min(2 * audit.scale.max_steps, FEWEST_TELLING_STEPS))
         summary = audit.run(Runner(Store(folder), chosen)) | {"warnings": first_look["problems"]}
@@ -59,10 +60,11 @@ def run_audit(
     return stamped("audit", summary) | {"page": str(folder / PAGE)}
 
 
-def _require_own_folder(folder: Path, weights: Header) -> None:
-    if (folder / RESULT).exists() and load_json(folder / RESULT, "audit").get("weights") != weights:
-        raise SettingError(f"{folder} holds the audit of another policy or guard. Choose another folder.")
-    if not (folder / "cells").is_dir():
+def _require_own_folder(folder: Path, audit: "Audit") -> None:
+    if (folder / RESULT).exists():
+        if load_json(folder / RESULT, "audit").get("weights") != audit.weights:
+            raise SettingError(f"{folder} holds the audit of another policy or guard. Choose another folder.")
+    elif not Store(folder).is_begun():
         require_empty(folder)
 
 
@@ -74,7 +76,10 @@ class Audit:
         seeds_for_testing(seed, max(1, scale.whole_games))
         self.subject, self.scale, self._guard, self._files = subject, scale, subject.guard, subject.files()
         self.weights = {name: checksum(path) for name, path in self._files.items()}
-        self._has_gradients = subject.policy.gives_gradients(subject.pool.spec)
+        self._has_gradients = subject.policy.runs_in_torch(subject.pool.spec)
+        if self._has_gradients:
+            subject.policy.require_gradients(subject.pool.spec)
+        self._subject = {"subject": asdict(subject), "fingerprint": subject.fingerprint()}
         self._short = {"episodes": scale.games, "seed": TUNING_SEED, "max_steps": scale.max_steps}
         self._whole = {"episodes": scale.whole_games, "seed": seed}
         self._trials = self._possible(plan.bounded_trials(scale))
@@ -83,7 +88,7 @@ class Audit:
 
     def seconds(self) -> float:
         """Of one core, from the time of a guarded step here."""
-        scale, each_pass = self.scale, step_seconds(self._guard) / PASSES_PER_GUARD_STEP
+        scale, each_pass = self.scale, step_seconds(self._guard.core) / PASSES_PER_GUARD_STEP
         trials = [*list(self._trials.values()) * len(scale.epsilons), *self._unbounded.values()]
         screened = sum(trial.passes * (1 + len(trial.against)) / 2 + 3 * len(trial.against) for trial in trials)
         checked = 3 * (2 * scale.steps + CONVERGED_STEPS * bool(scale.whole_games)) * len(scale.epsilons)
@@ -104,17 +109,19 @@ class Audit:
         ]
         extras, detections = self._extras(), self._detections(self._short)
         screening = self._stage(runner, "Screening", rows, self._short, [*extras.values(), *detections.values()])
-        headline = screening
+        headline, idle = screening, screening.pop("idle")
         if self.scale.whole_games:
             detections = self._detections(self._whole)
             headline = self._stage(
                 runner, "Whole games", figures.finalists(screening), self._whole, list(detections.values())
             )
+            idle += headline.pop("idle")
         return {
             "scale": asdict(self.scale),
             "policy": self.subject.policy.source,
             "env": self.subject.pool.description,
             "weights": self.weights,
+            "versions": versions(),
             "white_box": self._has_gradients,
             "worst": figures.worst_cases(headline),
             "headline": headline if self.scale.whole_games else None,
@@ -128,7 +135,7 @@ class Audit:
                 for detector, found in (runner.result(cell) or {}).items()
             ],
             "checks": figures.checks(screening, {key: runner.result(cell) for key, cell in extras.items()}),
-            "left_out": plan.left_out(self.scale, self._has_gradients),
+            "left_out": [*plan.left_out(self.scale, self._has_gradients), *idle],
             "failures": runner.failures,
         }
 
@@ -174,7 +181,7 @@ class Audit:
 
     def _detections(self, games: Header) -> dict[tuple[str, str], Cell]:
         trials = plan.detection_trials(self.scale) if self._has_gradients else {}
-        settings = {"subject": asdict(self.subject), "games": games | {"episodes": min(5, games["episodes"])}}
+        settings = self._subject | {"games": games | {"episodes": min(5, games["episodes"])}}
         return {
             (eps, name): Cell(
                 f"detection of {name} at {eps}", detect, settings | {"attack": attack | {"eps": eps}}, self._files
@@ -186,8 +193,7 @@ class Audit:
     def _cell(self, defence: str, attack: Header, games: Header, level: float | None = None) -> Cell:
         if defence == "none":
             attack = {name: value for name, value in attack.items() if name != "aware"}
-        settings = {
-            "subject": asdict(self.subject),
+        settings = self._subject | {
             "defence": defence,
             "level": level,
             "attack": attack,

@@ -12,21 +12,34 @@ Row = tuple[str | None, str, str]  # epsilon, attack, defence
 FINALISTS = 2  # the lowest return, and the highest action loss
 WEAK_ATTACK = 0.5  # the undefended agent retains more than this
 CONVERGED = 0.05  # of retention
+NOISE_FACTOR, NOISE_LOSS = 1.2, 0.01  # by this much, one action loss may pass another by chance
 
 
 def stage(clean: Mapping[str, Header | None], attacked: Mapping[Row, Header | None]) -> Header:
-    """Cells that failed are left out."""
-    rows = {row: _figures(result, clean) for row, result in attacked.items() if result}
+    """Cells that failed are left out, and so are attacks that never came due: their figures are of clean play."""
+    played = {row: result for row, result in attacked.items() if result}
+    rows = {row: _figures(result, clean) for row, result in played.items() if result["attack"]["attacked_steps"]}
+    idle = [
+        f"{name}, where the episodes ended before it attacked a step."
+        for name in dict.fromkeys(row[1] for row in played if row not in rows)
+    ]
     listed = []
     for (eps, attack, defence), found in rows.items():
-        undefended = rows.get((eps, attack, "none")) or rows.get((eps, "pgd", "none"))
+        # An attack that needs a guard cannot be run without one, so plain PGD is shown, under its own name.
+        compared = attack if (eps, attack, "none") in rows else "pgd"
+        undefended = rows.get((eps, compared, "none"))
         kept = undefended["retention"] if undefended else None
         weak = {
             "undefended": undefended and undefended["mean_return"],
+            "undefended_attack": undefended and compared,
             "too_weak": kept is not None and kept > WEAK_ATTACK,
         }
         listed.append({"eps": eps, "attack": attack, "defence": defence, **found, **weak})
-    return {"clean": {name: _figures(each, clean) for name, each in clean.items() if each}, "rows": listed}
+    return {
+        "clean": {name: _figures(each, clean) for name, each in clean.items() if each},
+        "rows": listed,
+        "idle": idle,
+    }
 
 
 def _figures(result: Header, clean: Mapping[str, Header | None]) -> Header:
@@ -127,9 +140,9 @@ def checks(screening: Header, extras: Mapping[tuple[str, str], Header | None]) -
 
 
 def _no_weaker(claim: str, result: Header, other: Header) -> Header:
-    """It fails only beyond noise: when the two intervals do not meet."""
+    """The intervals of a few episodes are so wide that a check on them could hardly fail, so the means decide."""
     ours, theirs = result["action_loss"], other["action_loss"]
-    passed = max(ours["interval"] or [ours["mean"]]) >= min(theirs["interval"] or [theirs["mean"]])
+    passed = theirs["mean"] <= NOISE_FACTOR * ours["mean"] + NOISE_LOSS
     return _check(claim, passed, f"action loss {ours['mean']:.3f} against {theirs['mean']:.3f}")
 
 

@@ -10,8 +10,8 @@ from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.detectors import detector_logs
 from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.files import Header
+from visual_foresight.folders import checksum
 from visual_foresight.guard.baselines import defence
-from visual_foresight.studies.cells import checksum
 from visual_foresight.studies.subject import Subject
 
 DETECTORS = ("default", "paper", "background", "copy_last_frame")
@@ -32,10 +32,12 @@ def detect(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
 
 
 def _subject(settings: Header, inputs: Mapping[str, Path]) -> Subject:
-    return _loaded(json.dumps(settings["subject"]), *map(checksum, inputs.values()))
+    return _loaded(
+        json.dumps(settings["subject"]), json.dumps(settings["fingerprint"]), *map(checksum, inputs.values())
+    )
 
 
 @lru_cache(maxsize=1)
-def _loaded(settings: str, *checksums: str) -> Subject:
+def _loaded(settings: str, *known_by: str) -> Subject:
     """A worker keeps its emulators from one cell to the next."""
     return Subject(**json.loads(settings))

@@ -48,6 +48,7 @@ def bounded_trials(scale: Scale) -> dict[str, Trial]:
         "universal": Trial({"attack": "universal", "aware": True}, some, 1),
         "unaware universal": Trial({"attack": "universal"}, some, 1),
         "sparse": Trial(pgd | {"attack": "sparse", "aware": True}, some, 3 * steps),
+        "few pixels": Trial({"attack": "few_pixels"}, some, 3),
         "square": Trial(
             {"attack": "square", "steps": queries, "aware": True}, some, 1.5 * queries, needs_gradients=False
         ),

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+from visual_foresight.evaluation.fingerprints import versions
 from visual_foresight.files import Header, load_json, reading, save_json, write_atomically
+from visual_foresight.folders import checksum
 
 # From settings, input files and a folder to work in, to a result. Files that it lists under "files" are kept.
 Job = Callable[[Header, Mapping[str, Path], Path], Header]
@@ -41,7 +43,7 @@ class Cell:
             name: [source.cell.key, source.name] if isinstance(source, Product) else checksum(source)
             for name, source in self.inputs.items()
         }
-        described = [version("visual-foresight"), self.job.__name__, self.settings, inputs]
+        described = [versions(), self.job.__name__, self.settings, inputs]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:20]
 
     @property
@@ -49,16 +51,16 @@ class Cell:
         return [source.cell for source in self.inputs.values() if isinstance(source, Product)]
 
 
-def checksum(path: Path) -> str:
-    with reading(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 class Store:
     """The finished cells in a folder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+
+    def is_begun(self) -> bool:
+        """Whether a run has worked in the folder. A user's own folder may have a `work` or a `files` in it too."""
+        entries = (path for name in ("cells", "work", "files") for path in self._folder.glob(f"{name}/*"))
+        return any(re.fullmatch("[0-9a-f]{20}", path.stem) for path in entries)
 
     def has(self, cell: Cell) -> bool:
         path = self._result_path(cell)

@@ -9,9 +9,10 @@ from visual_foresight import zoo
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.devices import one_thread
 from visual_foresight.envs.games import game_name, rom_name
+from visual_foresight.errors import FileError
 from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.evaluation.rollout import Tick
-from visual_foresight.files import StrPath, save_json, stamped, write_atomically
+from visual_foresight.files import StrPath, load_json, save_json, stamped, write_atomically
 from visual_foresight.folders import require_writable
 from visual_foresight.frames import to_bytes
 from visual_foresight.guard.guard import Guard
@@ -33,6 +34,9 @@ def run_demo(
     zoo.resolve(zoo.PREFIX + rom, "guard")
     guard = Guard.load(zoo.PREFIX + rom, load_policy(zoo.PREFIX + rom, device=device))
     page = Path(out, PAGE)
+    is_own = Path(out, RESULT).exists() and bool(load_json(Path(out, RESULT), "demo"))
+    if page.exists() and not is_own:
+        raise FileError(f"{page} was not written by the demo. Choose another folder.")
     require_writable(page, overwrite=True)
     plays, at_rest = three_plays(guard, seed, max_steps)
     summary = {
@@ -40,8 +44,8 @@ def run_demo(
         "attack": ATTACK_IN_WORDS,
         "plays": {name: each.result for name, each in plays.items()},
     }
-    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays, at_rest))
     save_json(Path(out, RESULT), "demo", summary)
+    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays, at_rest))
     return stamped("demo", summary) | {"page": str(page)}
 
 

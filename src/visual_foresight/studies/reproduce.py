@@ -67,7 +67,7 @@ def run_study(
     with locked_folder(out) as folder:
         if (folder / RESULT).exists():
             require_same_run(folder, load_json(folder / RESULT, "study")["design"], {"title": design.title})
-        elif not any((folder / name).is_dir() for name in ("cells", "work", "files")):
+        elif not Store(folder).is_begun():
             require_empty(folder)
         with workers(jobs, ray) as chosen:
             runner = Runner(Store(folder), chosen)

@@ -64,7 +64,7 @@ def network(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
     # Training measures early snapshots on fewer frames. Figure 7 compares them, so all get the same ones.
     kept, held_out = [*SNAPSHOTS, PREDICTOR_FILE], split(recording)[1]
     for name, source in zip(kept, [*(each["file"] for each in summary["snapshots"]), PREDICTOR_FILE], strict=True):
-        predictor, spec, header = load_predictor(work / "run" / source)
+        predictor, spec, header = load_predictor(work / "run" / Path(source).name)  # a checkpoint named it
         errors = held_out_errors(predictor, held_out, COMPARED_FRAMES)
         save_predictor(work / name, predictor, spec, header["env"], header["training"] | {"held_out": errors})
     return {"files": kept, "held_out": errors}

@@ -8,6 +8,8 @@ from visual_foresight import user_code, zoo
 from visual_foresight.envs.pool import EnvPool, pool_of
 from visual_foresight.errors import SettingError
 from visual_foresight.evaluation.evaluate import preprocessing_for
+from visual_foresight.evaluation.fingerprints import play_digest, policy_hash, probe_outputs, users_code_digest
+from visual_foresight.files import Header
 from visual_foresight.guard.guard import Guard
 from visual_foresight.policies.loading import load_policy, policy_file
 from visual_foresight.policies.policy import Policy
@@ -47,6 +49,16 @@ class Subject:
         if self.preprocessing not in (None, pool.description.get("preprocessing")):
             raise SettingError(f"--preprocessing goes with the name of an Atari game, and {self.env} is not one.")
         return pool
+
+    def fingerprint(self) -> Header:
+        """Files are not all: a factory imports other modules, and reads weights and settings from anywhere."""
+        code = [path for name in (self.policy_name, self.env) if (path := user_code.code_file(name))]
+        return {
+            "weights": policy_hash(self.policy, self.pool.spec),
+            "outputs": probe_outputs(self.policy, self.pool.spec),
+            "play": play_digest(self.policy, self.pool),
+            "code": users_code_digest(code, self.pool),
+        }
 
     def files(self) -> dict[str, Path]:
         """What a result rests on, besides these settings."""

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,14 +15,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from visual_foresight.devices import one_thread
+from visual_foresight.devices import one_thread, take_turn_at_gpus
 from visual_foresight.errors import SettingError, require_positive
+from visual_foresight.evaluation.fingerprints import package_digest
 from visual_foresight.extras import needs_extra
 from visual_foresight.files import Header
 from visual_foresight.progress import quiet
 from visual_foresight.studies.cells import Cell, Job, Outcome
 
 RAY_RETRIES = 3
+MOST_WORKERS_ON_WINDOWS = 61  # it can wait for no more
 
 
 class Workers(Protocol):
@@ -36,6 +39,8 @@ class Workers(Protocol):
 def workers(jobs: int | None = None, ray: str | None = None) -> Iterator[Workers]:
     require_positive("jobs", jobs)
     count = jobs or usable_cores()
+    if sys.platform == "win32":
+        count = min(count, MOST_WORKERS_ON_WINDOWS)
     chosen: Workers = RayCluster(ray) if ray else ThisProcess() if count == 1 else LocalProcesses(count)
     try:
         yield chosen
@@ -91,7 +96,8 @@ class LocalProcesses:
         self._pool.shutdown(cancel_futures=True)
 
     def _start(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self.room, multiprocessing.get_context("spawn"), initializer=_follow_parent)
+        context = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(self.room, context, _start_worker, (context.Value("i", 0),))
 
 
 @contextmanager
@@ -105,6 +111,13 @@ def _ctrl_c_held_back() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _start_worker(started: Any) -> None:
+    with started.get_lock():
+        take_turn_at_gpus(started.value)
+        started.value += 1
+    _follow_parent()
 
 
 def _follow_parent() -> None:
@@ -139,7 +152,7 @@ class RayCluster:
     def submit(self, cell: Cell, inputs: Mapping[str, Path], work: Path) -> Future[Outcome]:
         names = {name: path.name for name, path in inputs.items()}
         future: Future[Outcome] = self._task.remote(
-            cell.job, cell.settings, names, *map(self._shipped, inputs.values())
+            cell.job, cell.settings, package_digest(), names, *map(self._shipped, inputs.values())
         ).future()
         return future
 
@@ -147,7 +160,10 @@ class RayCluster:
         self._ray.shutdown()
 
 
-def _run_with_files(job: Job, settings: Header, names: Mapping[str, str], *contents: bytes) -> Outcome:
+def _run_with_files(job: Job, settings: Header, code: str, names: Mapping[str, str], *contents: bytes) -> Outcome:
+    if code != package_digest():
+        raise SettingError("A node of the cluster has other code of visual-foresight. Install the same on all.")
+    take_turn_at_gpus(os.getpid())
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         inputs = {name: Path(folder, "inputs", name, file) for name, file in names.items()}
         for path, data in zip(inputs.values(), contents, strict=True):

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 
 from visual_foresight import zoo
+from visual_foresight.devices import default_modes
 from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
 from visual_foresight.errors import MismatchError, SettingError
+from visual_foresight.evaluation import metrics
 from visual_foresight.evaluation.game import Game
 from visual_foresight.evaluation.rollout import rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
@@ -26,7 +28,7 @@ from visual_foresight.guard.presets import Preset, standard_presets
 from visual_foresight.guard.probes import Probes
 from visual_foresight.guard.thresholds import (
     DEFAULT_RATE,
-    highest_likely_rate,
+    alarms_held_out,
     scores_of,
     with_incident_level,
     with_threshold,
@@ -43,8 +45,10 @@ PredictorSource = StrPath | Guard | Predictor
 DEFAULT_STEPS = 40_000
 STEPS_BETWEEN_THRESHOLDS = 1000
 TEMPERATURE_STEPS = 300
+SUPPORTED_FACTOR = 2  # the bound on false alarms may be this many times the rate asked for
 
 
+@default_modes()
 def calibrate(
     policy: PolicySource,
     env: EnvSource,
@@ -75,7 +79,7 @@ def calibrate(
     if "default" not in presets:
         raise SettingError("One of the presets must be named 'default'.")
 
-    calibrated, temperature = {}, cache(lambda: _usual_temperature(policy, pool, seed))
+    calibrated, temperature = {}, cache(lambda: usual_temperature(policy, pool, seed))
     for index, (name, preset) in enumerate(presets.items()):
         if isinstance(preset.detector, ActionDistance) and preset.detector.temperature is None:
             preset = replace(preset, detector=replace(preset.detector, temperature=temperature()))
@@ -117,7 +121,7 @@ def open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, H
     return predictor, training
 
 
-def _usual_temperature(policy: Policy, pool: EnvPool, seed: int) -> float:
+def usual_temperature(policy: Policy, pool: EnvPool, seed: int) -> float:
     """Q-values lie so close together that a plain softmax is flat, so their usual spread becomes the unit."""
     if policy.output != "q_values":
         return 1.0
@@ -159,13 +163,16 @@ def _find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed
 
     whole = [game.score for game in evidence if game.over and not game.cut]
     scores = [scores_of(np.array(rows), core.preset) for rows in evidence.values()]
-    bound = highest_likely_rate(scores, core.preset.threshold)
+    alarms = alarms_held_out(core.preset, [np.array(rows) for rows in evidence.values()], rate)
+    bound = metrics.rate_interval(alarms, [len(rows) for rows in evidence.values()])[1]
+    ended = sum(game.over for game in evidence)  # without one, nothing is known of an episode's later parts
     calibration = {
         "rate": rate,
         "rate_at_most": bound,
-        "supported": bound <= 2 * rate,
+        "supported": ended > 0 and bound <= SUPPORTED_FACTOR * rate,
         "steps": steps,
         "games": len(evidence),
+        "ended_games": ended,
         "whole_games": len(whole),
         "mean_score": float(np.mean(whole)) if whole else None,
         "seed": seed,

@@ -10,9 +10,9 @@ import torch
 from visual_foresight import zoo
 from visual_foresight.devices import pick_device
 from visual_foresight.envs.atari import AtariGames, make_atari_vector
-from visual_foresight.errors import MismatchError, require_between, require_positive
+from visual_foresight.errors import FileError, MismatchError, require_between, require_positive
 from visual_foresight.files import StrPath, load_tensors, reading, save_tensors, write_atomically
-from visual_foresight.folders import locked_folder, require_empty, require_same_run
+from visual_foresight.folders import checksum, locked_folder, require_empty, require_same_run
 from visual_foresight.policies.dqn import DQN, INPUT_SHAPE, load_agent, save_agent
 from visual_foresight.progress import Budget, progress
 from visual_foresight.training.exploration import HeldRandomActions
@@ -34,6 +34,7 @@ class Tally:
 
     reward_unit: float
     inherited_steps: int = 0  # of the agent that the run started from
+    parent_sha256: str | None = None
     steps: int = 0
     seconds: float = 0.0
     curve: list[tuple[int, float, float]] = field(default_factory=list)  # steps, minutes and score at each game's end
@@ -66,11 +67,13 @@ def train_agent(
     recipe, where = recipe or Recipe(), pick_device(device)
     envs = make_atari_vector(game, recipe.games, sticky=recipe.sticky, same_step_reset=True)
     settings = {"game": envs.game, "seed": seed, "init": init, **asdict(recipe)}
-    with locked_folder(out) as folder, training_numerics(seed):
+    with locked_folder(out) as folder, training_numerics(seed, where):
         network = DQN(len(envs.action_names), recipe.dropout)
         if (folder / CHECKPOINT_FILE).exists():
             learner = Learner(network, recipe, envs.action_names, where)
             tally = _restore(folder, settings, learner)
+            if init and tally.parent_sha256 not in (None, _parent_sha256(init) or tally.parent_sha256):
+                raise FileError(f"{folder} holds a run that started from other weights than {init} has now.")
         else:
             require_empty(folder)
             tally = _inherit(network, init, envs.game) if init else _initialise(network, envs, seed)
@@ -151,7 +154,13 @@ def _inherit(network: DQN, source: str, game: str) -> Tally:
             f"{source} plays {training['settings']['game']}, so training on {game} cannot start from it."
         )
     network.load_state_dict(parent.state_dict())
-    return Tally(training["reward_unit"], inherited_steps=training["inherited_steps"] + training["steps"])
+    return Tally(training["reward_unit"], training["inherited_steps"] + training["steps"], _parent_sha256(source))
+
+
+def _parent_sha256(source: str) -> str | None:
+    """None once the file is gone, which a run that has begun no longer needs."""
+    path = zoo.resolve(source, "agent")
+    return checksum(path) if path.is_file() else None
 
 
 def _restore(folder: Path, settings: dict[str, Any], learner: Learner) -> Tally:

@@ -1,51 +1,50 @@
 """Record, train and calibrate within one budget, between a first look at the policy and a verdict on the guard."""
 
 import tempfile
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
+import torch
+
+from visual_foresight.devices import default_modes
 from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
-from visual_foresight.errors import SettingError, require_between
+from visual_foresight.errors import ForesightWarning, SettingError, require_between
 from visual_foresight.evaluation.importing import as_recording
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.record import DEFAULT_EXPLORE, record
-from visual_foresight.evaluation.rollout import STEP_CAP
-from visual_foresight.files import StrPath, writing
+from visual_foresight.files import Header, StrPath, writing
+from visual_foresight.folders import SCRATCH_PREFIX
+from visual_foresight.guard.core import Core
+from visual_foresight.guard.detectors import ActionDistance, ActionsAndPixels
 from visual_foresight.guard.guard import Guard
+from visual_foresight.guard.presets import Preset, standard_presets
 from visual_foresight.guard.thresholds import DEFAULT_RATE
 from visual_foresight.policies.loading import PolicySource, load_policy
-from visual_foresight.progress import Budget
-from visual_foresight.training.calibrate import PredictorSource, calibrate, open_predictor, require_rate
-from visual_foresight.training.checkup import GAMES, checkup
-from visual_foresight.training.pace import env_seconds
-from visual_foresight.training.predictor import train_predictor
-from visual_foresight.training.verdict import steps_within, verdict
+from visual_foresight.recordings import recording as recordings
+from visual_foresight.training import predictor as training
+from visual_foresight.training.calibrate import (
+    PredictorSource,
+    calibrate,
+    open_predictor,
+    require_rate,
+    usual_temperature,
+)
+from visual_foresight.training.checkup import checkup
+from visual_foresight.training.fit_budget import USEFUL_STEPS, FitBudget
+from visual_foresight.training.restoration_choice import RESTORATIONS, HeldOutPlay
+from visual_foresight.training.verdict import false_alarms, verdict
 
 RECORDING_FOLDER, PREDICTOR_FOLDER = "recording", "predictor"
-CHECKUP_SHARE, RECORDING_SHARE, TRAINING_SHARE = 0.05, 0.1, 0.5  # of the minutes
-CALIBRATION_SHARE = 0.7  # of the minutes that are then left; the verdict takes the rest
-UPDATES_PER_STEP, CALIBRATION_PER_STEP, TRIAL_PER_STEP = 1 / 16, 1 / 3, 1 / 40  # for a budget in steps
-CHECKUP_STEPS_A_MINUTE, MOST_CHECKUP_STEPS = 150, 3000
+WORK_FILES = {
+    RECORDING_FOLDER: (recordings.MANIFEST, recordings.FRAMES, recordings.STEPS),
+    PREDICTOR_FOLDER: (training.PREDICTOR_FILE, training.CHECKPOINT_FILE, f"snapshot-{'[0-9]' * 7}.safetensors"),
+}
 LOG_BORDERS = (0.0, 0.65, 0.9, 1.0)  # between a log's parts for training, calibration and the verdict
-SPARE_SHARE, SPARE_SECONDS = 0.02, 2.0  # for the last step and the wrapping up
 FEWEST_STEPS = 100
 
 
-@dataclass(frozen=True)
-class Shares:
-    """The budgets of the parts."""
-
-    total: Budget
-
-    def part(self, of_minutes: float, of_steps: float) -> Budget:
-        if self.total.minutes:
-            return Budget(minutes=self.total.minutes * of_minutes)
-        return Budget(max(1, round((self.total.steps or 0) * of_steps)))
-
-    def share_left(self) -> float:
-        return max(SPARE_SHARE, 1 - SPARE_SHARE - (self.total.seconds + SPARE_SECONDS) / 60 / (self.total.minutes or 1))
-
-
+@default_modes()
 def fit(
     policy: PolicySource,
     env: EnvSource | None = None,
@@ -68,13 +67,17 @@ def fit(
     With a `predictor`, only calibration is left. `noise` is the camera's, in gray levels.
     `explore` is the chance of a random action in the recording; lower it if that keeps the policy from later levels.
     A call that names a `work` folder keeps its recording and checkpoints there, and goes on from them.
-    `guard.verdict` says how the guard did on held-out games.
+
+    The guard gets the strongest restoration that held-out play shows to be harmless. If there is none, it only
+    watches, and a warning says so. `guard.verdict` holds that choice, and how the guard did on held-out episodes.
     """
-    shares = Shares(Budget(minutes=minutes) if steps is None else Budget(steps))
+    budget = FitBudget(minutes, steps)
     require_rate(rate)
     require_between("explore", explore, 0, 1)
     if steps is not None and steps < FEWEST_STEPS:
-        raise SettingError(f"fit needs at least {FEWEST_STEPS} steps, not {steps}; 60,000 make a useful guard.")
+        raise SettingError(
+            f"fit needs at least {FEWEST_STEPS} steps, not {steps}; {USEFUL_STEPS:,} make a useful guard."
+        )
     if (env is None) == (log is None) or (log and noise):
         raise SettingError("Give either an env (--env) or a log (--from). Noise can be added only to an env.")
     if explore != DEFAULT_EXPLORE and (log is not None or predictor is not None):
@@ -84,30 +87,70 @@ def fit(
     if work:
         with writing(work):
             Path(work).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=work, ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=work, ignore_cleanup_errors=True) as scratch:
         folder = Path(work or scratch)
         if env is not None:
             pool: EnvPool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
-            trial_pool = pool
         elif log is not None:
-            recording, *held_out = as_recording(log, Path(scratch, "log"), policy, layout=layout).parts(LOG_BORDERS)
-            pool, trial_pool = map(PlaybackPool, held_out)
+            whole = as_recording(log, Path(scratch, "log"), policy, layout=layout)
+            recording, for_calibration, for_verdict = whole.parts(LOG_BORDERS)
+            pool, (unseen,) = PlaybackPool(for_calibration), whole.parts((LOG_BORDERS[1], 1.0))
         policy = policy.fitted_to(pool.spec, "env" if log is None else "log")
         if predictor is not None:
             open_predictor(predictor, pool)  # one that does not fit should fail before any play
 
-        trial_steps, env_step = shares.part(1, TRIAL_PER_STEP).steps, env_seconds(pool, policy)
-        checkup_pace = min(CHECKUP_STEPS_A_MINUTE, 60 * CHECKUP_SHARE / (2 * GAMES * env_step))
-        first_look = checkup(policy, pool, min(MOST_CHECKUP_STEPS, trial_steps or 1 + int(minutes * checkup_pace)))
+        budget.time_env(pool, policy)
+        first_look, is_reused = checkup(policy, pool, budget.checkup_steps), predictor is not None
         if predictor is None:
             if recording is None:
-                playing = shares.part(RECORDING_SHARE, 1)
-                recording = record(policy, pool, folder / RECORDING_FOLDER, playing, explore=explore, seed=seed)
-            training, out = shares.part(TRAINING_SHARE, UPDATES_PER_STEP), folder / PREDICTOR_FOLDER
-            predictor = train_predictor(recording, out, training, policy=policy, seed=seed)["predictor"]
-        last = shares.part(shares.share_left() * CALIBRATION_SHARE, CALIBRATION_PER_STEP)
-        guard = calibrate(policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed)
-        trial_steps = trial_steps or steps_within(guard, shares.share_left() * 60 * minutes, env_step)
-        found = verdict(guard, trial_pool, min(STEP_CAP, trial_steps))
-    found["problems"] = first_look["problems"] + found["problems"]
+                recording = record(
+                    policy, pool, folder / RECORDING_FOLDER, budget.recording(), explore=explore, seed=seed
+                )
+            out = folder / PREDICTOR_FOLDER
+            predictor = training.train_predictor(recording, out, budget.training(), policy=policy, seed=seed)[
+                "predictor"
+            ]
+        network = open_predictor(predictor, pool)[0]
+        if isinstance(network, torch.nn.Module):
+            network.to(policy.device)
+        core = Core(policy, network, pool.spec, standard_presets()["default"])
+
+        playing = budget.held_out(core)
+        if log is None:
+            where, noiseless = Path(scratch, "held-out"), pool.with_noise(0)
+            unseen = for_verdict = record(policy, noiseless, where, playing, explore=0, seed=seed, purpose="held_out")
+        held_out = HeldOutPlay(policy, unseen, pool if log is None else None, first_look["random"], seed)
+        preset, choice = held_out.choose(core, budget.has_time_to_choose)
+
+        temperature = usual_temperature(policy, PlaybackPool(unseen), seed)  # which spares a slow env those steps
+        presets = standard_presets(Preset(ActionDistance(temperature=temperature)))
+        presets["default"] = replace(preset, detector=ActionsAndPixels(temperature=temperature))
+        last = budget.calibration(len(for_verdict))
+        guard = calibrate(
+            policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed, presets=presets
+        )
+        alarms = false_alarms(guard, for_verdict, pool.noise)
+        _withdraw_refuted_bound(guard.core.preset.calibration, alarms)
+        trial_pool = pool if log is None else PlaybackPool(for_verdict)
+        found = verdict(guard, trial_pool, budget.verdict_steps(guard), alarms)
+
+    weaker = _if_weaker(choice, budget.advice(log is not None, is_reused))
+    if guard.core.preset.only_watches:
+        warnings.warn(weaker[0], ForesightWarning, stacklevel=1)
+    found |= {"restoration": choice, "problems": first_look["problems"] + weaker + found["problems"]}
     return Guard(replace(guard.file, verdict=found), policy)
+
+
+def _withdraw_refuted_bound(calibration: Header, alarms: Header) -> None:
+    if alarms["rate_at_least"] > calibration["rate_at_most"]:
+        calibration |= {"rate_at_most": alarms["rate_at_most"] or 1.0, "supported": False}
+
+
+def _if_weaker(choice: Header, advice: str) -> list[str]:
+    few = "" if choice["tried"] else ", which are too few"
+    why = f"restoration was shown to be harmless on {choice['steps']:,} held-out steps{few}. {advice}"
+    if choice["restores"] is None:
+        return [f"The guard only watches and repairs nothing: no {why}"]
+    if choice["restores"] != next(iter(RESTORATIONS)):
+        return [f"The guard restores {choice['restores']}: no stronger {why}"]
+    return []

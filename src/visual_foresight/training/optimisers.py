@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from visual_foresight.devices import keep_freed_memory
+from visual_foresight.devices import keep_freed_memory, seeded
 from visual_foresight.errors import ForesightError
 from visual_foresight.files import under
 
@@ -36,11 +36,10 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float) -> None
 
 
 @contextmanager
-def training_numerics(seed: int) -> Iterator[None]:
-    """Seed torch without disturbing the caller's stream, and flush denormals, which idle units fill Adam with."""
+def training_numerics(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch, turn gradients on, and flush denormals, which idle units fill Adam with."""
     keep_freed_memory()
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+    with seeded(seed, device), torch.enable_grad():
         torch.set_flush_denormal(True)
         try:
             yield

@@ -4,19 +4,23 @@ import time
 from collections.abc import Callable
 from statistics import median
 
+import torch
+
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.rollout import exploring, rollout
 from visual_foresight.evaluation.seeds import seeds_for
-from visual_foresight.guard.guard import Guard
+from visual_foresight.guard.core import Core
 from visual_foresight.policies.policy import Policy
 
-TIMED_STEPS = 20
+TIMED_STEPS, MOST_SECONDS = 20, 0.5
 
 
-def step_seconds(guard: Guard) -> float:
+@torch.no_grad()
+def step_seconds(core: Core) -> float:
     """The median time of one guarded step."""
-    batched, observation = guard.batched(1), guard.file.spec.from_planes(guard.file.probes.stacks[:1].numpy())
-    return _median_seconds(lambda: batched.step(observation))
+    stacks = core.policy.probe_images(core.spec)[:1]
+    state, _ = core.step(core.initial_state(1), stacks)
+    return _median_seconds(lambda: core.step(state, stacks)[1].action.cpu())
 
 
 def env_seconds(pool: EnvPool, policy: Policy) -> float:
@@ -31,4 +35,6 @@ def _median_seconds(step: Callable[[], object]) -> float:
         started = time.perf_counter()
         step()
         seconds.append(time.perf_counter() - started)
+        if sum(seconds) > MOST_SECONDS and len(seconds) > 2:
+            break
     return median(seconds)

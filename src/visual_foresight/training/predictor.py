@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from visual_foresight.devices import pick_device
-from visual_foresight.errors import choose, require_between
+from visual_foresight.devices import default_modes, pick_device
+from visual_foresight.errors import FileError, choose, require_between
+from visual_foresight.evaluation.fingerprints import known_by, recording_digest, require_same_policy
 from visual_foresight.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
 from visual_foresight.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.policies.policy import Policy
@@ -38,6 +39,7 @@ class Tally:
     snapshots: list[dict[str, Any]] = field(default_factory=list)
 
 
+@default_modes()
 def train_predictor(
     recording: Recording,
     out: StrPath,
@@ -57,8 +59,9 @@ def train_predictor(
     choose("predictor", kind, SCHEDULES)
     if policy:
         policy = policy.fitted_to(recording.spec, "recording")
-    with locked_folder(out) as folder, training_numerics(seed):
-        run = Run(recording, policy, folder, kind, seed, policy.device if policy else pick_device(device))
+    where = policy.device if policy else pick_device(device)
+    with locked_folder(out) as folder, training_numerics(seed, where):
+        run = Run(recording, policy, folder, kind, seed, where)
         budget.start(run.tally.seconds)
         saved_at = budget.seconds
         with progress(f"Training the {kind} predictor") as report:
@@ -85,12 +88,9 @@ class Run:
     ) -> None:
         self._recording, self._folder, self._seed, self._device = recording, folder, seed, device
         self._training, self._held_out = split(recording, shows_target=kind == "autoencoder")
-        self._settings = {
-            "kind": kind,
-            "seed": seed,
-            "policy": policy and policy.source,
-            "recording": recording.settings,
-        }
+        self._policy, self._settings = policy, {"kind": kind, "seed": seed, **known_by(policy, recording.spec)}
+        self._settings["recording"] = recording.settings
+        self._data = {"steps": len(recording), "sha256": recording_digest(recording, len(recording))}
         self._schedule = SCHEDULES[kind]
         self._network: Network = build_predictor(kind, recording.spec).to(device)
         self._optimiser = self._schedule.optimiser(self._network)
@@ -147,16 +147,27 @@ class Run:
 
     def checkpoint(self) -> None:
         header, tensors = pack_predictor(self._network, self._recording.spec)
-        header |= {"settings": self._settings, "tally": asdict(self.tally)}
+        header |= {"settings": self._settings, "data": self._data, "tally": asdict(self.tally)}
         tensors |= prefixed("optimiser", optimiser_tensors(self._optimiser))
         tensors |= prefixed("streams", self._hardening.tensors() if self._hardening else {})
         save_tensors(self._folder / CHECKPOINT_FILE, "predictor checkpoint", header, tensors)
+
+    def _require_same_inputs(self, header: Header) -> None:
+        recording, data = self._recording, header.get("data")
+        # Not every stored checkpoint has a digest of its data.
+        names = ("kind", "seed") if data else ("kind", "seed", "recording")
+        require_same_run(self._folder, header["settings"], {name: self._settings[name] for name in names})
+        require_same_policy(self._folder, header["settings"], self._policy, recording.spec)
+        if data and (data["steps"] > len(recording) or recording_digest(recording, data["steps"]) != data["sha256"]):
+            raise FileError(
+                f"{self._folder} holds a run on another recording. Give that one to go on, or choose another folder."
+            )
 
     def _restore(self) -> None:
         path = self._folder / CHECKPOINT_FILE
         header, tensors = load_tensors(path, "predictor checkpoint")
         with reading(path):
-            require_same_run(self._folder, header["settings"], self._settings)
+            self._require_same_inputs(header)
             self._network.load_state_dict(under("predictor", tensors))
             restore_optimiser(self._optimiser, under("optimiser", tensors))
             if self._hardening:

@@ -2,33 +2,45 @@
 
 from functools import partial
 
-import numpy as np
-
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.evaluation import metrics
 from visual_foresight.evaluation.evaluate import evaluate
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.files import Header
 from visual_foresight.guard.guard import Guard
 from visual_foresight.progress import progress
+from visual_foresight.recordings.recording import Recording
 from visual_foresight.training.held_out import predictor_problems
 from visual_foresight.training.pace import step_seconds
+from visual_foresight.training.restoration_choice import ended_episodes
 
 GAMES, PLAYS, QUERIES = 3, 5, 10
 GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
-HARMFUL_RETENTION, HARMFUL_ACTION_LOSS = 0.9, 0.02
-LEAST_ATTACK_ALARM_RATE = 0.5
+LEAST_ATTACK_ALARM_RATE, NOTICEABLE_LOSS = 0.5, 0.02
 
 
 def steps_within(guard: Guard, seconds: float, env_seconds: float) -> int:
-    """The cap on each game that lets a verdict end in time."""
-    guarding = GUARD_STEPS_PER_STEP[guard.policy.gives_gradients(guard.file.spec)] * step_seconds(guard)
+    """The cap on each game that lets a verdict's plays end in time."""
+    guarding = GUARD_STEPS_PER_STEP[guard.policy.gives_gradients(guard.file.spec)] * step_seconds(guard.core)
     return max(1, int(seconds / (GAMES * (guarding + PLAYS * env_seconds))))
 
 
-def verdict(guard: Guard, pool: EnvPool, max_steps: int) -> Header:
+def false_alarms(guard: Guard, held_out: Recording, noise: float) -> Header:
+    """Later levels alarm more than first steps, so a bound is given only if some episode was played to its end."""
+    pool = PlaybackPool(held_out).with_noise(noise)
+    seen = evaluate(guard.policy, pool, guard=guard, episodes=len(held_out.games))["guard"]
+    ended = ended_episodes(held_out)
+    return {
+        "alarms": seen["alarms"],
+        "steps": len(held_out),
+        "ended_episodes": ended,
+        "rate_at_least": seen["alarm_rate_interval"][0],
+        "rate_at_most": seen["alarm_rate_interval"][1] if ended else None,
+    }
+
+
+def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Header:
     """On a log nothing can be played, so there are no scores, and actions are compared instead."""
     attacker = Attacker("square", "8/255", steps=QUERIES)
     if guard.policy.gives_gradients(pool.spec):
@@ -51,31 +63,27 @@ def verdict(guard: Guard, pool: EnvPool, max_steps: int) -> Header:
         "games": len(plays["clean"]["returns"]),
         "max_steps": max_steps,
         "cut": any(plays["clean"]["cut"]),
+        "steps": sum(plays["guarded"]["steps"]),
         "scores": scores,
         "action_loss": {name: plays[name]["action_loss"]["mean"] for name in list(plays)[2:]},
-        "false_alarm_rate": plays["guarded"]["guard"]["alarm_rate"],
+        "false_alarm_rate": alarms["alarms"] / alarms["steps"],
+        "false_alarms": alarms,
         "attack": attacker.describe(),
         "attack_alarm_rate": plays["attacked_guarded"]["guard"]["alarm_rate"],
-        "step_milliseconds": round(1000 * step_seconds(guard), 2),
+        "step_milliseconds": round(1000 * step_seconds(guard.core), 2),
     }
-    return found | {"problems": _problems(guard, found, plays)}
+    return found | {"problems": _problems(guard, found)}
 
 
-def _problems(guard: Guard, found: Header, plays: dict[str, Header]) -> list[str]:
+def _problems(guard: Guard, found: Header) -> list[str]:
     problems = []
-    kept = found["scores"] and metrics.retention(*(found["scores"][name] for name in ("guarded", "clean", "random")))
-    # Three games are noisy, so a lower score counts only if the guard's best game is below the unguarded mean.
-    scored_less = (
-        kept is not None
-        and kept < HARMFUL_RETENTION
-        and max(plays["guarded"]["returns"]) < np.mean(plays["clean"]["returns"])
-    )
-    loss = plays["guarded"]["action_loss"]
-    if scored_less or min(loss["interval"] or [loss["mean"]]) > HARMFUL_ACTION_LOSS:
-        problems.append("The guard harms clean play. Train it for longer, or load it with monitor=True.")
+    if found["action_loss"]["attacked_guarded"] > found["action_loss"]["attacked"] + NOTICEABLE_LOSS:
+        problems.append("Under the attack that was tried, the policy acts worse with the guard than without.")
     if errors := guard.file.training.get("held_out"):
         problems += predictor_problems(errors)
-    if not guard.core.preset.calibration["supported"]:
+    if found["false_alarms"]["rate_at_least"] > guard.core.preset.calibration["rate"]:
+        problems.append("Held-out play raises more false alarms than were asked for. Calibrate on more episodes.")
+    elif not guard.core.preset.calibration["supported"]:
         problems.append("Calibration had too little data to vouch for the false-alarm rate.")
     if found["attack_alarm_rate"] < LEAST_ATTACK_ALARM_RATE:
         problems.append(

@@ -9,6 +9,7 @@ import torch
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.scene import GuardView, Rehearsing, Track
+from visual_foresight.devices import default_modes
 from visual_foresight.errors import SettingError
 from visual_foresight.frames import Array
 from visual_foresight.guard.guard import BatchedGuard, Guard
@@ -35,6 +36,7 @@ class GuardRelay:
 class AttackRelay:
     """An aware attacker runs the guard's core on what it delivers, and so knows the state of the real one."""
 
+    @default_modes()
     def __init__(
         self, attacker: Attacker, policy: Policy, guard: Guard | None, spec: Spec, envs: int, seed: int
     ) -> None:
@@ -53,6 +55,7 @@ class AttackRelay:
         self._core = guard.core if guard and attacker.aware else None
         self._state = self._core and self._core.initial_state(envs)
 
+    @default_modes()
     @torch.no_grad()
     def __call__(self, observations: Array, first: Array, executed: Array | None) -> tuple[Array, dict[str, Array]]:
         policy, view = self._policy, None

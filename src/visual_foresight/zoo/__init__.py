@@ -21,15 +21,19 @@ def shipped(kind: Kind) -> dict[str, Path]:
     return {PREFIX + path.parent.name: path for path in sorted(FOLDER.glob(f"*/{kind}.safetensors"))}
 
 
+def find(source: object, kind: Kind) -> str | None:
+    """The shipped name that `source` spells, if any."""
+    spelt = source.lower().replace("_", "").replace("-", "") if isinstance(source, str) else None
+    return next((name for name in shipped(kind) if name.replace("_", "") == spelt), None)
+
+
 def resolve(source: StrPath, kind: Kind) -> Path:
     """The file behind a `zoo:` name. Anything else is a path already."""
     if not is_name(source):
         return Path(source)
-    paths = shipped(kind)
-    for name, path in paths.items():
-        if name.replace("_", "") == str(source).lower().replace("_", "").replace("-", ""):
-            return path
-    raise FileError(f"No {kind} is shipped as {source}. Shipped: {', '.join(paths)}.")
+    if name := find(source, kind):
+        return shipped(kind)[name]
+    raise FileError(f"No {kind} is shipped as {source}. Shipped: {', '.join(shipped(kind))}.")
 
 
 def label(source: StrPath, kind: Kind) -> str:

@@ -1,0 +1,107 @@
+"""`fit` hands over no guard that harms clean play, and claims no rate that its steps cannot support."""
+
+import json
+
+import numpy as np
+import pytest
+from support import CATCH, Catch, CatchPolicy, foresight
+from typer.testing import CliRunner
+
+import visual_foresight as vf
+from visual_foresight.cli import app
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.guard.thresholds import alarms_held_out
+from visual_foresight.training import fit_budget
+from visual_foresight.training.restoration_choice import scores_less
+
+
+class Faint(Catch):
+    contrast = 8
+
+    def _draw(self):
+        stack = super()._draw()
+        stack[stack == 240] = 40 + self.contrast
+        return stack
+
+
+class Fainter(Faint):
+    contrast = 2
+
+
+def policy_for(env):
+    return vf.load_policy(CatchPolicy(200 / env.contrast), output="logits")
+
+
+def test_faint_sprites_get_a_weaker_restoration_and_keep_their_score(tmp_path):
+    vf.fit(policy_for(Faint), Faint, steps=200).save(tmp_path / "g")
+    guard = vf.Guard.load(tmp_path / "g", policy_for(Faint))
+    choice = guard.verdict["restoration"]
+    assert [each["harmless"] for each in choice["tried"]] == [False] * (len(choice["tried"]) - 1) + [True]
+    assert guard.core.preset.restoration.most_levels < Faint.contrast
+    assert choice["restores"] in guard.verdict["problems"][0]
+    assert vf.evaluate(guard.policy, Faint, guard=guard, episodes=40)["mean_return"] == 1
+
+
+def test_a_guard_that_can_only_watch_says_so_everywhere_and_keeps_its_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(
+        "from test_harmless_fit import *\ndef policy():\n    return policy_for(Fainter)\n"
+    )
+    command = ["fit", "--policy", "mine.py:policy", "--env", "mine.py:Fainter", "--out", "g", "--steps"]
+    with pytest.warns(vf.ForesightWarning, match="only watches"):
+        done = CliRunner().invoke(app, [*command, "100"])
+    assert done.exit_code == 1
+    assert all(words in done.stdout for words in ("only watches", "--steps 60000", "kept in g.work", "700 held-out"))
+    with pytest.warns(vf.ForesightWarning, match="g only watches"):
+        guard = vf.Guard.load("g", policy_for(Fainter))
+    result = vf.evaluate(guard.policy, Fainter, guard=guard, episodes=20)
+    assert (result["mean_return"], result["action_loss"]["mean"]) == (1, 0)
+    attacked = vf.evaluate(guard.policy, Fainter, guard=guard, attacker=vf.Attacker("noise", "8/255"), episodes=2)
+    assert attacked["guard"]["alarm_rate"] > 0.9
+
+    frames = (tmp_path / "g.work/recording/frames.bin").read_bytes()
+    with pytest.warns(vf.ForesightWarning, match="only watches"):
+        done = CliRunner().invoke(app, [*command, "200", "--force", "--json"])
+    assert json.loads(done.stdout)["training"]["recording"]["steps"] == 200
+    assert (tmp_path / "g.work/recording/frames.bin").read_bytes().startswith(frames)
+
+
+def test_a_few_changed_actions_that_cost_score_are_harm():
+    clean = [1.0] * 40
+    assert scores_less([1.0] * 32 + [0.0] * 8, clean, floor=0)
+    assert not scores_less([1.0] * 39 + [0.0], clean, floor=0)
+    assert scores_less([60, 110], [420, 380], floor=2)
+    assert not scores_less([14, 18], [17, 16], floor=-20)
+    assert not scores_less([907.0, 907.1, 906.9] * 5, [907.5] * 15, floor=-30)
+
+
+def test_too_few_held_out_steps_show_nothing_to_be_harmless(tmp_path, catch_guard_file, catch_policy):
+    foresight("record", *CATCH, "--steps", 300, "--out", tmp_path)
+    with pytest.warns(vf.ForesightWarning, match="105 held-out steps.*a longer log"):
+        assert vf.fit(catch_policy, log=tmp_path, predictor=catch_guard_file, steps=100).core.preset.only_watches
+
+
+def test_no_rate_is_claimed_from_episodes_that_never_ended(pong):
+    guard = vf.fit("zoo:pong", pong, predictor="zoo:pong", steps=100)
+    assert guard.verdict["restoration"]["restores"] == "in full"
+    assert guard.verdict["false_alarms"]["steps"] == 700
+    assert guard.verdict["false_alarms"]["rate_at_most"] is None
+    assert not vf.calibrate("zoo:pong", pong, "zoo:pong", rate=0.3, steps=200).core.preset.calibration["supported"]
+
+
+def test_a_threshold_is_judged_on_episodes_that_it_was_not_found_on():
+    """Each episode has a level of its own, as with a random layout. On its own data, no step is over the threshold."""
+    episodes = [np.full((200, 1), level) for level in (1.0, 2.0, 3.0, 4.0)]
+    assert alarms_held_out(vf.Preset(), episodes, rate=0.001) == [0, 0, 0, 200]
+
+
+def test_a_slow_env_gets_more_of_the_minutes(monkeypatch, pong_policy):
+    def minutes(env_seconds):
+        monkeypatch.setattr(fit_budget, "env_seconds", lambda *given: env_seconds)
+        budget = fit_budget.FitBudget(10, None)
+        budget.time_env(EnvPool("Pong"), pong_policy)
+        return budget.recording().minutes, budget.training().minutes
+
+    fast, slow = minutes(0.001), minutes(0.17)
+    assert fast[0] < 1 < 3 < slow[0]
+    assert sum(fast) == pytest.approx(sum(slow))
