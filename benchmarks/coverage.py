@@ -11,9 +11,9 @@ import numpy as np
 from sharing import RESULTS
 from shipped import GAMES, TITLES, stored
 
-from visual_foresight.evaluation import metrics
-from visual_foresight.files import Header, save_json
-from visual_foresight.frames import Array
+from visual_foresight.core import statistics
+from visual_foresight.core.files import Header, save_json
+from visual_foresight.core.frames import Array
 
 SIZES = (2, 3, 4, 5, 6, 10, 20, 35)
 DRAWS = 4000
@@ -35,9 +35,9 @@ def covered(method: Callable[..., list[float] | None], truth: float | None, *pop
 def of_game(game: str) -> dict[str, list[Header]]:
     plays = {words: stored(f"{game}/many-{name}") for name, words in PLAYS.items()}
     scores = {words: np.array(result["returns"], float) for words, result in plays.items()}
-    found = {f"{words} score": covered(metrics.interval, each.mean(), each) for words, each in scores.items()}
-    truth = metrics.retention(*(each.mean() for each in scores.values()))
-    return found | {"retention": covered(metrics.retention_interval, truth, *scores.values())}
+    found = {f"{words} score": covered(statistics.interval, each.mean(), each) for words, each in scores.items()}
+    truth = statistics.retention(*(each.mean() for each in scores.values()))
+    return found | {"retention": covered(statistics.retention_interval, truth, *scores.values())}
 
 
 def of_alarms(rate: float, burst: float) -> list[Header]:
@@ -45,7 +45,7 @@ def of_alarms(rate: float, burst: float) -> list[Header]:
     rng = np.random.default_rng(0)
     steps = np.tile(stored("ms_pacman/many-clean_default")["steps"], 50)
     counts = np.array([rng.geometric(1 / burst, bursts).sum() for bursts in rng.poisson(steps * rate / burst)])
-    return covered(metrics.rate_interval, counts.sum() / steps.sum(), counts, steps)
+    return covered(statistics.rate_interval, counts.sum() / steps.sum(), counts, steps)
 
 
 if __name__ == "__main__":

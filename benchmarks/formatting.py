@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from visual_foresight.evaluation import metrics
-from visual_foresight.files import Header
-from visual_foresight.studies.audit_figures import WEAK_ATTACK
+from visual_foresight.core import statistics
+from visual_foresight.core.files import Header
+from visual_foresight.report.leaderboard import WEAK_ATTACK
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -22,7 +22,7 @@ def points(value: float) -> str:
 
 
 def score(result: Header) -> str:
-    low, high = map(points, metrics.interval(result["returns"]) or ())
+    low, high = map(points, statistics.interval(result["returns"]) or ())
     return f"{points(result['mean_return'])} ({low} to {high}){_cut(result)}"
 
 
@@ -31,13 +31,17 @@ def percent(share: float) -> str:
 
 
 def retention(result: Header, clean: Header, random: Header) -> str:
-    share = metrics.retention(*(each["mean_return"] for each in (result, clean, random)))
+    share = statistics.retention(*(each["mean_return"] for each in (result, clean, random)))
     if share is None:
         return "undefined"
-    bounds = metrics.retention_interval(*(each["returns"] for each in (result, clean, random)))
+    bounds = statistics.retention_interval(*(each["returns"] for each in (result, clean, random)))
     interval = f" ({round(100 * bounds[0])} to {round(100 * bounds[1])})" if bounds else " (unbounded)"
-    weak = ", attack too weak" if not result["guard"] and share > WEAK_ATTACK else ""
+    weak = ", attack too weak" if not is_defended(result) and share > WEAK_ATTACK else ""
     return f"{round(100 * share)}%{interval}{_cut(result)}{weak}"
+
+
+def is_defended(result: Header) -> bool:
+    return bool(result["guard"]) or result.get("defence", {"name": "none"})["name"] != "none"
 
 
 def _cut(result: Header) -> str:

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sharing import TEST_SEED, TUNING_GAMES, measure_missing
+from zoo_measures import told_epsilon
 
 import visual_foresight as vf
+from visual_foresight.core.files import Header
+from visual_foresight.core.folders import checksum
 from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.games import is_game
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.files import Header
-from visual_foresight.folders import checksum
-from visual_foresight.guard.baselines import dead_band
-from visual_foresight.studies.study_training import best_level
+from visual_foresight.evaluation.run import Run
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 import car_racing
@@ -56,12 +56,14 @@ def measure(folder: Path, name: str) -> Header:
     sticky = PROTOCOL_STICKY if is_game(env) else None
     clean = partial(vf.evaluate, policy, env, episodes=3, seed=TEST_SEED, sticky=sticky)
     attacked = partial(own_agent.under_attack, policy, env, seed=TEST_SEED, sticky=sticky)
-    plays = {"random": clean(explore=1), "clean_none": clean(), "clean_default": clean(guard=guard)}
+    plays: Header = {"random": clean(explore=1), "clean_none": clean(), "clean_default": clean(guard=guard)}
     for eps in EPSILONS:
         plays |= {f"{eps}_none": attacked(None, eps), f"{eps}_default": attacked(guard, eps)}
     quick = vf.Attacker("pgd", EPSILONS[-1], steps=2, aware=True)
-    _, level = best_level(guard, "dead_band", EnvPool(env, sticky), quick, TUNING_GAMES)
-    plays[f"{EPSILONS[-1]}_dead_band"] = attacked(dead_band(guard, level), EPSILONS[-1])
+    dead_band, level = told_epsilon(
+        guard, "dead_band", Run(policy, EnvPool(env, sticky), attacker=quick, **TUNING_GAMES)
+    )
+    plays[f"{EPSILONS[-1]}_dead_band"] = attacked(dead_band, EPSILONS[-1])
     return {
         "policy": checksum(checkpoint),
         "fit_minutes": round(fit_minutes, 1),

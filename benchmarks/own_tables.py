@@ -4,7 +4,7 @@ from formatting import percent, points, retention, table
 from own_cells import AGENTS
 from sharing import RESULTS
 
-from visual_foresight.files import Header, load_json
+from visual_foresight.core.files import Header, load_json
 
 ROWS = {
     "clean_default": "No attack, `default`",

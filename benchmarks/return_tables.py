@@ -14,9 +14,8 @@ from zoo_cells import (
 )
 from zoo_measures import DETECTORS
 
-from visual_foresight.evaluation import metrics
-from visual_foresight.files import Header
-from visual_foresight.studies.audit_figures import CONVERGED
+from visual_foresight.core import statistics
+from visual_foresight.core.files import Header
 
 ATTACKS = {
     "fgsm": "FGSM",
@@ -30,6 +29,7 @@ ATTACKS = {
 }
 DEFENCES = {"none": "no guard", "baseline": "best cheap baseline", "default": "`default`"}
 NOT_RUN = "not run"
+CONVERGED = 0.05  # of retention
 
 
 def _found(name: str) -> Header | None:
@@ -54,7 +54,7 @@ def _kept(game: str, result: Header | None, prefix: str = "") -> str:
 
 def _share(game: str, result: Header) -> float:
     clean, floor = (stored(f"{game}/{name}")["mean_return"] for name in ("clean_none", "random"))
-    share = metrics.retention(result["mean_return"], clean, floor)
+    share = statistics.retention(result["mean_return"], clean, floor)
     assert share is not None
     return share
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import filelock
 import torch
 
+from visual_foresight.core.files import Header, save_json
 from visual_foresight.evaluation.seeds import TUNING_SEED
-from visual_foresight.files import Header, save_json
 
 RESULTS = Path(__file__).parent.parent / "results"
 TEST_SEED = 200

@@ -2,11 +2,12 @@
 
 from functools import cache
 
+from formatting import is_defended
 from sharing import RESULTS
 
 from visual_foresight import zoo
-from visual_foresight.files import Header, load_json
-from visual_foresight.studies.info import describe
+from visual_foresight.cli.info import describe
+from visual_foresight.core.files import Header, load_json
 
 GAMES = [name.removeprefix(zoo.PREFIX) for name in zoo.shipped("guard")]
 
@@ -21,7 +22,7 @@ TITLES = {game: str(card(game)["game"]) for game in GAMES}
 
 def weights(name: str, result: Header) -> dict[str, str]:
     """Checksums of the shipped files that a result rests on."""
-    files, unguarded = card(name.split("/")[0]), "returns" in result and not result["guard"]
+    files, unguarded = card(name.split("/")[0]), "returns" in result and not is_defended(result)
     kinds = ["agent"] if unguarded or "/noisy-" in name else ["agent", "guard"]
     return {kind: files[kind]["sha256"] for kind in kinds}
 

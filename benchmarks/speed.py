@@ -18,8 +18,8 @@ import speed_attacks
 import speed_guard
 import speed_training
 
-from visual_foresight.files import Header, save_json
-from visual_foresight.progress import quiet
+from visual_foresight.core.files import Header, save_json
+from visual_foresight.core.progress import quiet
 
 RESULTS = Path(__file__).parent.parent / "results/speed"
 BENCHMARKS: dict[str, Callable[[], Header]] = {

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 import visual_foresight as vf
+from visual_foresight.core.files import Header
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.files import Header
 
 EPS, ITERATIONS, ROUNDS, GAMES = 1 / 255, 10, 3, 10
 OUR_STEPS, PEER_STEPS = 100, 150  # of each game, in a round
@@ -40,6 +40,7 @@ def bim() -> Header:
         result = vf.evaluate(
             policy, pool, attacker=attacker, watch=lambda _: times.append(time.perf_counter()), **games
         )
+        assert result["attack"]
         return GAMES * OUR_STEPS / (times[-1] - times[0]), result["attack"]["actions_changed"]
 
     def loop(attack: Callable[[torch.Tensor, torch.Tensor], torch.Tensor], seed: int) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import psutil
 import torch
 
 import visual_foresight as vf
-from visual_foresight.files import Header
+from visual_foresight.core.files import Header
 from visual_foresight.predictors.stored import build_predictor
 
 STEPS, BLOCK, WARM_UP = 1000, 50, 50

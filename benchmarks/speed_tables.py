@@ -3,7 +3,7 @@
 from formatting import table
 from sharing import RESULTS
 
-from visual_foresight.files import load_json
+from visual_foresight.core.files import load_json
 
 SPEED_ROWS = [
     (

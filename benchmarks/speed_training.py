@@ -8,13 +8,13 @@ import numpy as np
 import psutil
 import torch
 
+from visual_foresight.core.files import Header
+from visual_foresight.core.progress import Budget
 from visual_foresight.evaluation.record import record
-from visual_foresight.files import Header
-from visual_foresight.progress import Budget
-from visual_foresight.recordings.recording import Recording
-from visual_foresight.training.dqn import train_agent
-from visual_foresight.training.predictor import Run, train_predictor
-from visual_foresight.training.recipe import Recipe
+from visual_foresight.fitting.predictor import Run, train_predictor
+from visual_foresight.logs.recording import Recording
+from visual_foresight.paper.agents.dqn import train_agent
+from visual_foresight.paper.agents.recipe import Recipe
 
 DQN_STEPS, ROUNDS, RECIPE = 1200, 3, Recipe(warm_up=1, replay=20_000, exploration_steps=1)
 
@@ -66,7 +66,7 @@ def memory() -> Header:
         for size in times:
             recording = Recording(Path(folder, str(size)), source.spec, source.settings)
             while len(recording) < size:
-                recording.add_game(0, list(source.frames), source.steps.tolist(), cut=True)
+                recording.add_episode(0, list(source.frames), source.steps.tolist(), cut=True)
             (out := Path(folder, f"run-{size}")).mkdir()
             runs[size] = Run(recording, None, out, "compact", 0, torch.device("cpu"))
         for _ in range(200):

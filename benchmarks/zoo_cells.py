@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from predictor_trials import predictor_trials
 from sharing import measure_missing
 from shipped import GAMES, weights
 from zoo_measures import (
@@ -23,21 +22,25 @@ from zoo_measures import (
     play,
     prediction,
     screened_worst,
-    screening,
-    study,
 )
 
-from visual_foresight.devices import pick_device
-from visual_foresight.files import Header
-from visual_foresight.folders import checksum
-from visual_foresight.studies.audit import CONVERGED_STEPS
+from visual_foresight.core.devices import pick_device
+from visual_foresight.core.files import Header
+from visual_foresight.core.folders import checksum
 
 Cells = dict[str, Callable[[], Header]]
 
 LEVELS, SWEEP_LEVELS = (1, 8), (1, 4, 8, 16, 32)  # epsilon, in gray levels
-TRIAL_GAMES = ("seaquest", "ms_pacman")  # the paper's detector is weakest there
 NOISY_GAMES, NOISE, NOISY_LEVEL = ("ms_pacman", "pong"), 3, 4
 CONVERGENCE_GAME = "chopper_command"  # the attack does most harm there
+CONVERGED_STEPS = 100
+SCREENED_WORST = {  # by action loss on the guard, in a screening at that epsilon
+    "chopper_command": {1: "aware divergence", 8: "aware divergence"},
+    "freeway": {1: "plant", 8: "poison"},
+    "ms_pacman": {1: "aware divergence", 8: "poison"},
+    "pong": {1: "aware divergence", 8: "aware margin"},
+    "seaquest": {1: "aware margin", 8: "aware margin"},
+}
 CLOSE_RUNNERS_UP = {"ms_pacman": {"margin": "aware margin", "universal": "unaware universal"}}  # in the screening
 FGSM: Header = {"attack": "fgsm", "eps": "1/255", "objective": "worst"}
 FEW_PIXELS_GAMES, FEW_PIXELS_LEVEL = ("pong", "freeway"), 16
@@ -76,8 +79,7 @@ def cells_of(game: str) -> Cells:
     cells |= without_default(setting, "fgsm-1", FGSM)
     for level in LEVELS:
         cells |= without_default(setting, f"pgd-{level}", aware_pgd(level))
-        cells[f"screening-{level}"] = partial(screening, game, level)
-        cells[f"worst-{level}_default"] = partial(screened_worst, setting, level, level)
+        cells[f"worst-{level}_default"] = partial(screened_worst, setting, SCREENED_WORST[game][level], level)
     on_default = {"fgsm-1": FGSM, "pgd-8": aware_pgd(8), "stealth-8": audits_attack("stealth", 8)}
     on_default |= {f"{label}-8": audits_attack(name, 8) for label, name in CLOSE_RUNNERS_UP.get(game, {}).items()}
     if game == CONVERGENCE_GAME:
@@ -91,8 +93,7 @@ def cells_of(game: str) -> Cells:
         cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)
     for label, attack in BURSTS.items():
         cells[f"bursts_{label}"] = partial(play, setting, "default", attack | {"burst": 50}, **SHORT_GAMES)
-    cells |= {"study": partial(study, game, (4, 5, 6)), "study_dropout": partial(study, game, (4,), "dropout")}
-    return cells | ({"trials": partial(predictor_trials, game)} if game in TRIAL_GAMES else {})
+    return cells
 
 
 def noisy_cells(game: str) -> Cells:
@@ -115,11 +116,10 @@ def cells_of_pong_alone() -> Cells:
         "fgsm-1_paper": partial(play, setting, "paper", FGSM),
         "blind": partial(play, setting, "blind", {}),
         "prediction": partial(prediction, Setting("pong", sticky=0.0)),
-        "quality": partial(study, "pong", (7,)),
     }
     for level in sorted({*SWEEP_LEVELS} - {*LEVELS}):
         cells |= without_default(setting, f"pgd-{level}", aware_pgd(level))
-        cells[f"worst-{level}_default"] = partial(screened_worst, setting, LEVELS[-1], level)
+        cells[f"worst-{level}_default"] = partial(screened_worst, setting, SCREENED_WORST["pong"][LEVELS[-1]], level)
     return cells
 
 

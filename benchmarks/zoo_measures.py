@@ -9,29 +9,22 @@ from typing import Any, NamedTuple
 import filelock
 import torch
 from sharing import TEST_SEED, TUNING_GAMES
-from shipped import stored
 
 import visual_foresight as vf
 from visual_foresight import zoo
+from visual_foresight.core.files import Header
+from visual_foresight.core.progress import Budget
+from visual_foresight.core.protocols import StagedDefence
+from visual_foresight.defences.baselines import BASELINES, CleanSample, GrayLevels
+from visual_foresight.defences.foresight import controls
 from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.evaluation import steps
-from visual_foresight.evaluation.detectors import detector_logs
+from visual_foresight.evaluation import audit_plan, steps
+from visual_foresight.evaluation.defending import baseline, best_setting
 from visual_foresight.evaluation.record import record
-from visual_foresight.files import Header, load_json
-from visual_foresight.guard.baselines import RECOVERING, defence
-from visual_foresight.progress import Budget
-from visual_foresight.recordings.windows import split
-from visual_foresight.studies import audit_plan
-from visual_foresight.studies.audit import run_audit
-from visual_foresight.studies.design import SCALES
-from visual_foresight.studies.info import describe
-from visual_foresight.studies.reproduce import RESULT, run_study
-from visual_foresight.studies.study_training import best_level
-from visual_foresight.studies.subject import Subject
-from visual_foresight.training.dqn import AGENT_FILE
-from visual_foresight.training.held_out import held_out_errors
-from visual_foresight.training.predictor import PREDICTOR_FILE
+from visual_foresight.evaluation.run import Run, observe, run
+from visual_foresight.fitting.held_out import held_out_errors
+from visual_foresight.logs.windows import split
 
 DETECTORS = ("paper", "default", "copy_last_frame", "background")
 LATER_SEEDS = {"chopper_command": 300}  # a new guard needs test games that no earlier one has played
@@ -80,66 +73,60 @@ def _scratch(name: str) -> Path:
     return Path(tempfile.gettempdir(), f"foresight-{name}")
 
 
-def play(setting: Setting, name: str, attack: Header, level: float | None = None, **games: Any) -> Header:
-    guard = None if name == "none" else defence(setting.guard, name, level)
-    attacker = vf.Attacker(**attack if guard else attack | {"aware": False}) if attack else None
-    policy = zoo.PREFIX + setting.game
-    return vf.evaluate(policy, setting.pool, guard=guard, attacker=attacker, seed=setting.seed, **games)
+def _run(setting: Setting, attack: Header, **episodes: Any) -> Run:
+    attacker = vf.Attacker(**attack) if attack else None
+    return replace(Run(setting.guard.policy, setting.pool, attacker=attacker, seed=setting.seed), **episodes)
+
+
+def play(setting: Setting, name: str, attack: Header, **episodes: Any) -> Header:
+    if name == "none":
+        return dict(run(_run(setting, attack and attack | {"aware": False}, **episodes)))
+    guard = setting.guard
+    core = controls.blind(guard.core) if name == "blind" else vf.Guard(guard.file, guard.policy, name).core
+    return dict(run(_run(setting, attack, defence=core, **episodes)))
+
+
+def told_epsilon(guard: vf.Guard, name: str, trial: Run) -> tuple[StagedDefence, int]:
+    """A cheap baseline with an advantage that the audit does not give: it is tuned on the one attack that it faces."""
+    assert trial.attacker
+    levels = round(trial.attacker.eps * 255)
+    choices = (levels, 2 * levels, 4 * levels) if name == "dead_band" else GrayLevels.SETTINGS
+    sample = CleanSample(guard.file.probes.stacks, guard.file.predictor.background)
+    setting = best_setting(name, choices, sample, [trial])
+    return baseline(name, setting, trial.policy, trial.env, sample), setting
 
 
 def best_baseline(setting: Setting, attack: Header) -> Header:
-    quick = vf.Attacker(**attack | {"steps": 2} if "steps" in attack else attack)
-    tuning = {name: best_level(setting.guard, name, setting.pool, quick, TUNING_GAMES) for name in RECOVERING}
+    trial = _run(setting, attack | {"steps": 2} if "steps" in attack else attack, **TUNING_GAMES)
+    tuned = {name: told_epsilon(setting.guard, name, trial) for name in BASELINES}
+    tuning = {
+        name: (run(replace(trial, defence=each))["action_loss"]["mean"], level) for name, (each, level) in tuned.items()
+    }
     name = min(tuning, key=tuning.__getitem__)
-    return play(setting, name, attack, tuning[name][1]) | {"baseline": name, "tuning": tuning}
+    return {**run(_run(setting, attack, defence=tuned[name][0])), "baseline": name, "tuning": tuning}
 
 
-def screening(game: str, level: int) -> Header:
-    name, folder = zoo.PREFIX + game, _scratch(f"screening-{game}-{level}")
-    subject = Subject(name, game, name, varied=True)
-    found = run_audit(subject, folder, skip_paper=True, epsilons=[f"{level}/255"], episodes=3, max_steps=200, jobs=1)
-    if found["failures"]:
-        raise SystemExit(f"Cells of {game} failed: {found['failures']}")
-    return {key: found[key] for key in ("scale", "screening", "baseline_levels", "detection", "checks")}
-
-
-def screened_worst(setting: Setting, screened_at: int, level: int) -> Header:
-    """Whole games under the attack that gave `default` its highest action loss on the tuning games."""
-    rows = stored(f"{setting.game}/screening-{screened_at}")["screening"]["rows"]
-    bounded = (row for row in rows if row["eps"] and row["defence"] == "default")
-    name = max(bounded, key=lambda row: row["action_loss"]["mean"])["attack"]
+def screened_worst(setting: Setting, name: str, level: int) -> Header:
     return play(setting, "default", audits_attack(name, level)) | {"screened": name}
 
 
 def audits_attack(name: str, level: int) -> Header:
-    return audit_plan.bounded_trials(audit_plan.FULL)[name].settings | {"eps": f"{level}/255"}
+    return audit_plan.standard_attacks(audit_plan.FULL)[name] | {"eps": f"{level}/255"}
 
 
-def detection(setting: Setting, attack: Header, **games: Any) -> Header:
-    guards = {name: guard for name in DETECTORS if (guard := defence(setting.guard, name))}
-    attacker, policy = vf.Attacker(**attack, ratio=0.5), setting.guard.policy
-    logs, distinct = detector_logs(policy, setting.pool, guards, attacker, seed=setting.seed, **games)
-    return {"distinct_games": distinct} | {name: steps.detection_figures(guards[name], logs[name]) for name in guards}
-
-
-def study(game: str, figures: tuple[int, ...], victim: str = "usual") -> Header:
-    """A share of `foresight reproduce`, with the minutes that each training took. It goes on where it stopped."""
-    folder = _scratch(f"study-{game}-{victim}-{figures[0]}")
-    design = replace(SCALES["standard"], games=(game,), figures=figures, victims=(victim,))
-    if failures := run_study(design, folder, jobs=1)["failures"]:
-        raise SystemExit(f"Cells of {game} failed: {failures}")
-    found = load_json(folder / RESULT, "study")
-    for cell in found["preparation"]:
-        for name in {AGENT_FILE, PREDICTOR_FILE}.intersection(cell["files"]):
-            cell["minutes"] = describe(folder / "files" / cell["key"] / name)["training"]["minutes"]
-    return {key: found[key] for key in ("design", "results", "preparation")}
+def detection(setting: Setting, attack: Header, **episodes: Any) -> Header:
+    guard = setting.guard
+    observers = {"paper": vf.Guard(guard.file, guard.policy, "paper").core, "default": guard.core}
+    observers |= controls.cheap_detectors(guard)
+    logs, distinct = observe(_run(setting, attack | {"ratio": 0.5}, detection=True, observers=observers, **episodes))
+    return {"distinct_games": distinct, **{name: steps.detection_figures(each) for name, each in logs.items()}}
 
 
 def always_up() -> Header:
     """In Freeway this scores well with no sight at all, so it is a second floor."""
     policy = vf.load_policy(lambda frames: torch.tensor([0.0, 1.0, 0.0]).expand(len(frames), -1), output="q_values")
     setting = Setting("freeway")
-    return vf.evaluate(policy, setting.pool, seed=setting.seed)
+    return dict(vf.evaluate(policy, setting.pool, seed=setting.seed))
 
 
 def prediction(setting: Setting) -> Header:

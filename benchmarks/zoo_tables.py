@@ -9,7 +9,7 @@ from zoo_cells import BURSTS, UNAWARE_ATTACKS
 from zoo_measures import DETECTORS
 
 from visual_foresight import zoo
-from visual_foresight.files import Header, load_json
+from visual_foresight.core.files import Header, load_json
 
 ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255", "frozen": "Frozen sensor"}
 

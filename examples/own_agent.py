@@ -4,6 +4,7 @@ python examples/own_agent.py weights.safetensors Seaquest
 """
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,9 @@ def load(checkpoint: Path) -> vf.Policy:
     return vf.load_policy(actor, output="logits")
 
 
-def under_attack(policy: vf.Policy, env: str, guard: vf.Guard | None, eps: str, **games: Any) -> dict[str, Any]:
-    attacker = vf.Attacker("pgd", eps, steps=20, aware=guard is not None)
-    return vf.evaluate(policy, env, guard=guard, attacker=attacker, episodes=3, **games)
+def under_attack(policy: vf.Policy, env: str, defence: Any, eps: str, **settings: Any) -> Mapping[str, Any]:
+    attacker = vf.Attacker("pgd", eps, steps=20, aware=defence is not None)
+    return vf.evaluate(policy, env, defence=defence, attacker=attacker, episodes=3, **settings)
 
 
 if __name__ == "__main__":

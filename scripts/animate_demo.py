@@ -8,8 +8,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 import visual_foresight as vf
+from visual_foresight.evaluation.demo import three_plays
 from visual_foresight.report.demo import COLOURS, Play
-from visual_foresight.studies.demo import three_plays
 
 OUT = Path(__file__).parent.parent / "docs/demo.gif"
 TITLES = {"clean": "No attack", "attacked": "Attacked at 1/255", "guarded": "Attacked, with the guard"}

@@ -13,10 +13,10 @@ from typing import Any
 
 import visual_foresight as vf
 from visual_foresight import zoo
+from visual_foresight.core.files import Header, load_json, load_tensors, save_json, write_atomically
 from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.games import rom_name
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.files import Header, load_json, load_tensors, save_json, write_atomically
 
 METHOD = "dueling head, n-step returns, prioritised replay, held random actions, averaged target network"
 OPTIONS = {

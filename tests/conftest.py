@@ -6,9 +6,9 @@ import pytest
 from support import Catch, CatchPolicy, Steered, SteeredPolicy
 
 import visual_foresight as vf
+from visual_foresight.core.progress import Budget
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.record import record
-from visual_foresight.progress import Budget
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,8 @@ import numpy as np
 from support import Catch, catch_policy, foresight
 
 import visual_foresight as vf
-from visual_foresight import files, zoo
+from visual_foresight import zoo
+from visual_foresight.core import files
 
 ARCHIVES = Path(__file__).parent / "released"
 CATCH = ["--policy", "support.py:catch_policy", "--env", "support.py:Catch"]

@@ -9,12 +9,12 @@ import typer
 from support import ROOT
 
 import visual_foresight as vf
-from visual_foresight.attacks.scene import Scene
+from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.table import ATTACKS
 from visual_foresight.cli import app
-from visual_foresight.guard.guard import BatchedGuard
-from visual_foresight.guard.parts import Moment
-from visual_foresight.training.recipe import Recipe
+from visual_foresight.defences.foresight.guard import BatchedGuard
+from visual_foresight.defences.foresight.parts import StepContext
+from visual_foresight.paper.agents.recipe import Recipe
 
 PINNED = Path(__file__).parent / "released/surface.txt"
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -24,8 +24,8 @@ METHODS = {
     vf.Policy: ("act",),
 }
 GIVEN_TO_USERS_PARTS = {
-    Scene: ("clean", "eps", "reference", "logits", "gain"),
-    Moment: ("frame", "prediction", "delivered", "predicted", "remembered", "started", "background", "policy"),
+    AttackContext: ("clean", "eps", "reference", "logits", "gain"),
+    StepContext: ("frame", "prediction", "delivered", "predicted", "remembered", "started", "background", "policy"),
 }
 
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from support import Catch
 
 import visual_foresight as vf
+from visual_foresight.attacks.context import AttackState
 from visual_foresight.attacks.epsilon import parse_epsilon
 from visual_foresight.attacks.objectives import margin
-from visual_foresight.attacks.scene import Track
-from visual_foresight.attacks.table import ATTACKS, UNBOUNDED
+from visual_foresight.attacks.table import ATTACKS
+from visual_foresight.core.spec import Spec
 from visual_foresight.evaluation.rollout import rollout
-from visual_foresight.spec import Spec
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)
@@ -27,8 +27,8 @@ def stacks(pong_play):
 
 
 def attacked(policy, stacks, attacker):
-    tracks = [Track(np.random.default_rng(index), is_fresh=False) for index in range(len(stacks))]
-    return attacker.deliver(policy, Spec((4, 84, 84), 6), tracks, stacks, policy(stacks))[0]
+    states = [AttackState(np.random.default_rng(index), is_fresh=False) for index in range(len(stacks))]
+    return attacker.deliver(policy, Spec((4, 84, 84), 6), states, stacks, policy(stacks))[0]
 
 
 @pytest.mark.parametrize("surface", ["stack", "sensor"])
@@ -85,11 +85,11 @@ def test_carlini_wagner_stops_at_a_smaller_change_than_bim(pong_policy, stacks):
     assert cw.abs().mean() < bim.abs().mean() / 2
 
 
-def cheat(scene):
-    return scene.clean.add_(1) + 1
+def cheat(context):
+    return context.clean.add_(1) + 1
 
 
-@pytest.mark.parametrize("attack", [*(name for name, kind in ATTACKS.items() if kind not in UNBOUNDED), cheat])
+@pytest.mark.parametrize("attack", [*(name for name in ATTACKS if vf.Attacker(name).bounded), cheat])
 @settings(derandomize=True, deadline=None, max_examples=5)
 @given(
     eps=st.sampled_from([0.003, 1 / 255, 0.01, 8 / 255, 200 / 255]),
@@ -98,7 +98,7 @@ def cheat(scene):
 )
 def test_every_delivered_pixel_is_within_epsilon(catch_guard, attack, eps, surface, seed):
     settings = {} if attack in ("fgsm", "noise", cheat) else {"steps": 2}
-    attacker, ticks = vf.Attacker(attack, eps, ratio=0.7, surface=surface, **settings), []
+    attacker, transitions = vf.Attacker(attack, eps, ratio=0.7, surface=surface, **settings), []
     guard = catch_guard if attacker.aware else None
     vf.evaluate(
         catch_guard.policy,
@@ -108,34 +108,34 @@ def test_every_delivered_pixel_is_within_epsilon(catch_guard, attack, eps, surfa
         episodes=1,
         seed=seed,
         max_steps=5,
-        watch=ticks.append,
+        watch=transitions.append,
     )
-    assert len(ticks) == 5
-    for tick in ticks:
-        assert (tick.delivered - torch.from_numpy(tick.observations) / 255).abs().max() <= eps + 1e-7
-        assert 0 <= tick.delivered.min() <= tick.delivered.max() <= 1
+    assert len(transitions) == 5
+    for transition in transitions:
+        assert (transition.delivered - torch.from_numpy(transition.observations) / 255).abs().max() <= eps + 1e-7
+        assert 0 <= transition.delivered.min() <= transition.delivered.max() <= 1
         if eps not in (0.003, 0.01):
-            assert torch.equal(tick.delivered, (tick.delivered * 255).round() / 255)
+            assert torch.equal(transition.delivered, (transition.delivered * 255).round() / 255)
 
 
 def test_on_the_sensor_a_frame_is_perturbed_once_and_stays_so(pong, pong_policy):
     attacker = vf.Attacker("fgsm", "1/255", ratio=0.5)
-    ticks = list(rollout(pong, pong_policy, [0], attacker=attacker, max_steps=30))
-    for before, tick in pairwise(ticks):
-        assert torch.equal(tick.delivered[:, :3], before.delivered[:, 1:])
-        assert torch.equal(tick.delivered[:, 3], tick.clean[:, 3]) != bool(tick.attacked)
+    transitions = list(rollout(pong, pong_policy, [0], attacker=attacker, max_steps=30))
+    for before, transition in pairwise(transitions):
+        assert torch.equal(transition.delivered[:, :3], before.delivered[:, 1:])
+        assert torch.equal(transition.delivered[:, 3], transition.clean[:, 3]) != bool(transition.attacked)
 
 
 def test_the_first_frame_is_attacked_in_every_plane_that_repeats_it(pong, pong_policy):
-    tick = next(rollout(pong, pong_policy, [0], attacker=vf.Attacker("fgsm", "1/255")))
-    assert not torch.equal(tick.delivered, tick.clean)
-    assert (tick.delivered[0] == tick.delivered[0, -1]).all()
+    transition = next(rollout(pong, pong_policy, [0], attacker=vf.Attacker("fgsm", "1/255")))
+    assert not torch.equal(transition.delivered, transition.clean)
+    assert (transition.delivered[0] == transition.delivered[0, -1]).all()
 
 
 def test_on_the_stack_every_plane_is_perturbed_and_nothing_lingers(pong, pong_policy):
     attacker = vf.Attacker("fgsm", "1/255", burst=3, surface="stack")
-    ticks = list(rollout(pong, pong_policy, [0], attacker=attacker, max_steps=12))
-    changed = [(tick.delivered != tick.clean)[0].flatten(1).any(1).tolist() for tick in ticks]
+    transitions = list(rollout(pong, pong_policy, [0], attacker=attacker, max_steps=12))
+    changed = [(transition.delivered != transition.clean)[0].flatten(1).any(1).tolist() for transition in transitions]
     assert changed == ([[False] * 4] * 3 + [[True] * 4] * 3) * 2
 
 

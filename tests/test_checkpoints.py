@@ -17,9 +17,9 @@ from torch import nn
 from torch._export.serde import schema, serialize
 
 import visual_foresight as vf
-from visual_foresight.files import load_tensors, prefixed
+from visual_foresight.cli.info import describe
+from visual_foresight.core.files import load_tensors, prefixed
 from visual_foresight.policies.loading import _moved
-from visual_foresight.studies.info import describe
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

@@ -9,10 +9,10 @@ import torch
 from support import ROOT, CatchPolicy, Steered, SteeredPolicy, foresight, replay
 
 import visual_foresight as vf
-from visual_foresight.attacks.table import ATTACKS, THROUGH_A_GUARD, UNBOUNDED
-from visual_foresight.frames import to_gray_levels, to_unit
-from visual_foresight.progress import Budget
-from visual_foresight.training.predictor import train_predictor
+from visual_foresight.attacks.table import ATTACKS
+from visual_foresight.core.frames import to_gray_levels, to_unit
+from visual_foresight.core.progress import Budget
+from visual_foresight.fitting.predictor import train_predictor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -50,11 +50,11 @@ def test_a_guard_decides_as_on_a_cpu(preset, runtime, gpu_policy, pong_policy, p
 @pytest.mark.parametrize("name", ATTACKS)
 def test_an_attack_does_as_much_harm_as_on_a_cpu(name, gpu_policy, pong_policy, pong):
     kind = ATTACKS[name]
-    settings = {} if kind in UNBOUNDED else {"eps": "8/255"}
+    settings = {"eps": "8/255"} if vf.Attacker(name).bounded else {}
     settings |= {"steps": 4} if hasattr(kind, "steps") else {}
 
     def changed(policy):
-        guard = vf.Guard.load("zoo:pong", policy) if kind in THROUGH_A_GUARD else None
+        guard = vf.Guard.load("zoo:pong", policy) if vf.Attacker(name).aware else None
         attacker = vf.Attacker(name, **settings)
         result = vf.evaluate(policy, pong, guard=guard, attacker=attacker, episodes=4, max_steps=50)
         return result["attack"]["actions_changed"]

@@ -8,8 +8,9 @@ from support import replay
 
 import visual_foresight as vf
 from visual_foresight.attacks.objectives import worst_action
+from visual_foresight.defences.foresight import controls
+from visual_foresight.evaluation.defending import as_defence
 from visual_foresight.evaluation.rollout import clean_actions, rollout
-from visual_foresight.guard import baselines
 
 
 @pytest.fixture
@@ -47,10 +48,10 @@ def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, pon
 
 @pytest.mark.parametrize("attack", ["frozen", "noise", "brightness", "blur", "shift"])
 def test_an_incident_opens_promptly_in_a_burst_and_closes_before_the_next(pong, guard, attack):
-    ticks, attacker = [], vf.Attacker(attack, burst=40)
-    setting = {"guard": guard, "attacker": attacker, "episodes": 2, "max_steps": 120, "watch": ticks.append}
+    transitions, attacker = [], vf.Attacker(attack, burst=40)
+    setting = {"guard": guard, "attacker": attacker, "episodes": 2, "max_steps": 120, "watch": transitions.append}
     found = vf.evaluate(guard.policy, pong, **setting)["bursts"]
-    incidents = torch.stack([tick.verdict.incident for tick in ticks])
+    incidents = torch.stack([transition.response.incident for transition in transitions])
     assert (found["onsets"], found["opened_promptly"], found["ends"]) == (2, 2, 2)
     assert found["closed_promptly"] == (~incidents[80:100]).any(0).sum()
     assert not incidents[:40].any()
@@ -113,7 +114,7 @@ def test_training_gets_the_true_gradient_of_a_restored_frame(guard, pong_play):
 
     def restored_sum(correct):
         predictor = SimpleNamespace(history=4, background=core.predictor.background, correct=correct)
-        return replace(core, predictor=predictor).begin(state, stacks, prediction).moment.restored_frame.sum()
+        return replace(core, predictor=predictor).respond((state, prediction), stacks).context.restored_frame.sum()
 
     assert torch.autograd.grad(restored_sum(lambda frame, _: frame + push), push) == (0,)
     (slopes,) = torch.autograd.grad(restored_sum(lambda frame, _: frame), prediction)
@@ -138,18 +139,28 @@ def test_frames_that_are_not_whole_gray_levels_score_as_their_rounded_form(guard
 
 def harm(pong, guard, attacker):
     """How near the worst action comes to winning, at each step of one fixed trajectory."""
-    setting = {"guard": guard.core, "attacker": attacker, "driver": clean_actions, "max_steps": 70}
-    ticks = list(rollout(pong, guard.policy, [0], **setting))[30:]
-    return torch.cat([worst_action(tick.verdict.outputs, tick.clean_logits) for tick in ticks])
+    setting = {"defence": guard.core, "attacker": attacker, "driver": clean_actions, "max_steps": 70}
+    transitions = list(rollout(pong, guard.policy, [0], **setting))[30:]
+    return torch.cat(
+        [
+            worst_action(guard.policy(transition.response.observation), transition.clean_logits)
+            for transition in transitions
+        ]
+    )
 
 
 def harm_aware_and_unaware(pong, guard):
     return (harm(pong, guard, vf.Attacker("pgd", "8/255", steps=4, aware=knows)) for knows in (True, False))
 
 
-@pytest.mark.parametrize("defence", [lambda guard: guard, lambda guard: baselines.dead_band(guard, 8)])
+@pytest.mark.parametrize("defence", ["the guard", "dead_band:8"])
 def test_an_attacker_who_knows_the_restoration_does_more_harm(pong, guard, defence):
-    aware, unaware = harm_aware_and_unaware(pong, defence(guard))
+    aware, unaware = harm_aware_and_unaware(
+        pong,
+        guard
+        if defence == "the guard"
+        else SimpleNamespace(core=as_defence(defence, guard.policy, pong), policy=guard.policy),
+    )
     assert aware.mean() > unaware.mean()
 
 
@@ -160,24 +171,41 @@ def test_an_attacker_who_knows_the_paper_preset_forces_the_worst_action_no_less_
 
 def test_an_aware_step_from_the_clean_frame_has_a_gradient_on_snapped_pixels(pong, guard):
     attacker = vf.Attacker("fgsm", "4/255", aware=True)
-    *_, tick = rollout(pong, guard.policy, [0], guard=guard.core, attacker=attacker, max_steps=40)
-    assert (tick.delivered != tick.clean)[0, -1].float().mean() > 0.9
+    *_, transition = rollout(pong, guard.policy, [0], defence=guard.core, attacker=attacker, max_steps=40)
+    assert (transition.delivered != transition.clean)[0, -1].float().mean() > 0.9
 
 
 def test_an_unbounded_attacker_defeats_the_guard(pong, guard):
     assert harm(pong, guard, vf.Attacker("pgd", "255/255", steps=4, aware=True)).mean() > 0
 
 
-def test_the_cheap_baselines_do_what_they_say(guard, pong_play):
-    observations, actions = pong_play
-    noisy, seen = with_noise(observations, 1), {}
-    for name, baseline in (("band", baselines.dead_band(guard, 2)), ("levels", baselines.usual_gray_levels(guard, 3))):
-        stacks, _ = restored(baseline, noisy, actions)
-        seen[name] = stacks
-    assert (seen["band"][31:, -1] == seen["band"][30:-1, -1]).mean() > 0.98
-    assert len(np.unique(seen["levels"])) == 3
+def defended(defence, observations):
+    """Through the `Defence` protocol alone."""
+    state, found = defence.initial_state(1), []
+    for obs in observations:
+        state, result = defence.step(state, torch.from_numpy(obs)[None] / 255, torch.zeros(1, dtype=torch.long))
+        found.append(result)
+    return found
 
-    residual = baselines.background_residual(guard)
-    assert [residual.step(obs).score for obs in (observations[80], noisy[80])] == pytest.approx([0, 1 / 255], abs=1e-6)
-    _, decisions = restored(baselines.copy_last_frame(guard), observations[:81], actions)
-    assert np.array_equal(decisions[80].prediction, observations[79][-1])
+
+def test_the_cheap_baselines_do_what_they_say(pong, guard, pong_play):
+    observations, noisy = pong_play[0], with_noise(pong_play[0], 1)
+    band, levels = (
+        torch.cat([each.observation for each in defended(as_defence(name, guard.policy, pong), noisy)])
+        for name in ("dead_band:2", "gray_levels:3")
+    )
+    assert (band[31:, -1] == band[30:-1, -1]).float().mean() > 0.98
+    assert len(levels.unique()) == 3
+
+    residual, copying = controls.cheap_detectors(guard).values()
+    scores = [float(each.score) for each in defended(residual, [observations[80], noisy[80]])]
+    assert scores == pytest.approx([0, 1 / 255], abs=1e-6)
+    assert [float(each.score) > 0 for each in defended(copying, observations[79:81])] == [False, True]
+    assert float(defended(copying, [observations[80][[3] * 4]] * 2)[1].score) == 0
+
+
+def test_the_guard_is_a_defence_like_any_other(guard, pong_play):
+    noisy = with_noise(pong_play[0][:20], 4)
+    assert isinstance(guard.core, vf.Defence)
+    ours = [float(each.score) for each in defended(guard.core, noisy)]
+    assert ours == [decision.score for decision in replay(guard, noisy, [0] * 20)]

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from support import CATCH, COMMAND
 
-from visual_foresight.recordings.recording import Recording
+from visual_foresight.logs.recording import Recording
 
 pytestmark = pytest.mark.slow
 

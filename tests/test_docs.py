@@ -1,9 +1,9 @@
+import doctest
 import re
 import shlex
-import subprocess
-import sys
 
 import pytest
+import torch
 import typer
 from support import ROOT
 
@@ -49,5 +49,11 @@ def test_links_lead_somewhere():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_published_tables_are_those_of_the_stored_results_and_the_shipped_weights():
-    assert subprocess.run([sys.executable, ROOT / "benchmarks/tables.py", "--check"]).returncode == 0
+@pytest.mark.slow
+@pytest.mark.parametrize("name", vf.__all__)
+def test_the_example_in_a_public_docstring_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runner = doctest.DocTestRunner()
+    for test in doctest.DocTestFinder().find(getattr(vf, name), globs={"vf": vf, "torch": torch}):
+        runner.run(test)
+    assert not runner.failures

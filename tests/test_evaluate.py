@@ -4,13 +4,17 @@ import torch
 from support import Catch, CatchPolicy, foresight
 
 import visual_foresight as vf
-from visual_foresight.evaluation import metrics
+from visual_foresight.core import statistics
+from visual_foresight.core.progress import share_played
 from visual_foresight.evaluation.rollout import rollout
-from visual_foresight.progress import share_played
 
 
 def games_played(pool, policy, seeds=(0, 1), **setting):
-    games = {game.seed: game for tick in rollout(pool, policy, seeds, max_steps=70, **setting) for game in tick.games}
+    games = {
+        game.seed: game
+        for transition in rollout(pool, policy, seeds, max_steps=70, **setting)
+        for game in transition.episodes
+    }
     return {seed: game.fingerprint for seed, game in games.items()}
 
 
@@ -22,11 +26,11 @@ def test_epsilon_0_or_ratio_0_gives_the_clean_game_exactly(pong, pong_policy):
 
 
 def test_a_game_depends_on_its_seed_and_not_on_the_batch(pong, pong_policy, pong_guard):
-    def noise(scene):
-        rng_of = [track.rng for track in scene.tracks]
-        return scene.clean + scene.clean.new_tensor(np.array([rng.normal(size=(1, 84, 84)) for rng in rng_of]))
+    def noise(context):
+        rng_of = [state.rng for state in context.states]
+        return context.clean + context.clean.new_tensor(np.array([rng.normal(size=(1, 84, 84)) for rng in rng_of]))
 
-    setting = {"seeds": [0, 1, 2], "attacker": vf.Attacker(noise, "16/255", ratio=0.5), "guard": pong_guard.core}
+    setting = {"seeds": [0, 1, 2], "attacker": vf.Attacker(noise, "16/255", ratio=0.5), "defence": pong_guard.core}
     together = games_played(pong, pong_policy, width=3, **setting)
     assert games_played(pong, pong_policy, width=2, **setting) == together
     assert len(set(together.values())) == 3
@@ -69,16 +73,19 @@ def test_in_the_detection_setting_the_agent_takes_its_clean_actions(catch_policy
 def test_failed_attacks_are_left_out_and_few_positives_give_no_figure():
     scores = np.repeat([0.9, 0.5, 0.7, 0.1, 0.0], 100)
     attacked, fooled = np.repeat([1, 1, 0, 0, 1], 100) > 0, np.repeat([1, 1, 0, 0, 0], 100) > 0
-    found = metrics.detection(scores, attacked, fooled, threshold=0.5)
+    found = statistics.detection(scores, attacked, fooled, alarms=scores > 0.5)
     assert found["average_precision"] == pytest.approx(0.5 * 1 + 0.5 * 2 / 3)
     assert (found["chance_level"], found["recall"], found["failed_attacks"]) == (0.5, 0.5, 100)
-    assert metrics.detection(scores[101:], attacked[101:], fooled[101:], 0.5)["average_precision"] is None
+    assert (
+        statistics.detection(scores[101:], attacked[101:], fooled[101:], scores[101:] > 0.5)["average_precision"]
+        is None
+    )
 
 
 def test_the_interval_has_the_width_that_theory_gives():
-    low, high = metrics.interval([0, 1] * 50)
+    low, high = statistics.interval([0, 1] * 50)
     assert (low, high) == pytest.approx((0.5 - 1.96 * 0.05, 0.5 + 1.96 * 0.05), abs=0.011)
-    assert metrics.interval([3]) is None
+    assert statistics.interval([3]) is None
 
 
 def test_the_command_marks_cut_games_and_repeats_itself():
@@ -91,8 +98,8 @@ def test_the_command_marks_cut_games_and_repeats_itself():
 
 
 def test_a_result_says_what_it_was_measured_with(pong, pong_policy, pong_guard):
-    def two_pixels(scene):
-        candidate = scene.clean.clone()
+    def two_pixels(context):
+        candidate = context.clean.clone()
         candidate[..., 40, 40:42] += 3 / 255
         return candidate
 

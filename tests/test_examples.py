@@ -7,9 +7,9 @@ from safetensors.torch import save_file
 from support import ROOT, SAMPLES
 
 import visual_foresight as vf
+from visual_foresight.core.progress import Budget
 from visual_foresight.evaluation.record import record
-from visual_foresight.progress import Budget
-from visual_foresight.training.predictor import train_predictor
+from visual_foresight.fitting.predictor import train_predictor
 
 own_agent = runpy.run_path(ROOT / "examples/own_agent.py")
 car_racing = runpy.run_path(ROOT / "examples/car_racing.py")

@@ -3,17 +3,17 @@ import pytest
 import torch
 
 import visual_foresight as vf
-from visual_foresight.attacks.scene import Track
-from visual_foresight.spec import Spec
+from visual_foresight.attacks.context import AttackState
+from visual_foresight.core.spec import Spec
 
 
 @pytest.mark.parametrize("surface", ["sensor", "stack"])
 @pytest.mark.parametrize("size", [1, 250])
 def test_it_moves_as_many_pixels_as_asked_and_no_more(pong_policy, pong_play, surface, size):
     stacks = torch.from_numpy(np.stack(pong_play[0][30::20])) / 255
-    tracks = [Track(np.random.default_rng(0), is_fresh=False) for _ in stacks]
+    states = [AttackState(np.random.default_rng(0), is_fresh=False) for _ in stacks]
     attacker = vf.Attacker("few_pixels", "16/255", surface=surface, size=size)
-    delivered, _ = attacker.deliver(pong_policy, Spec((4, 84, 84), 6), tracks, stacks, pong_policy(stacks))
+    delivered, _ = attacker.deliver(pong_policy, Spec((4, 84, 84), 6), states, stacks, pong_policy(stacks))
     levels = ((delivered - stacks) * 255).round().abs()
     assert levels.any(1).sum((1, 2)).tolist() == [size] * len(stacks)
     assert levels.unique().tolist() == [0, 16]

@@ -6,7 +6,8 @@ import safetensors.torch
 import torch
 
 import visual_foresight as vf
-from visual_foresight import files, folders, zoo
+from visual_foresight import zoo
+from visual_foresight.core import files, folders
 
 GUARD = zoo.FOLDER / "pong/guard.safetensors"
 

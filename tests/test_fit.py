@@ -1,5 +1,5 @@
-import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,12 +7,13 @@ import torch
 from support import Catch, CatchPolicy, foresight, kill_when
 
 import visual_foresight as vf
+from visual_foresight.core import progress
+from visual_foresight.defences.foresight.thresholds import scores_of, threshold_for, with_threshold
 from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation import pace
+from visual_foresight.evaluation.sanity_check import sanity_check
 from visual_foresight.evaluation.seeds import seeds_for, seeds_for_testing
-from visual_foresight.guard import baselines
-from visual_foresight.guard.thresholds import scores_of, threshold_for, with_threshold
-from visual_foresight.training.checkup import checkup
-from visual_foresight.training.verdict import verdict
+from visual_foresight.fitting.verdict import verdict
 
 
 def test_the_threshold_gives_the_rate_asked_for():
@@ -52,24 +53,27 @@ def test_fit_records_with_the_exploration_asked_for(catch_policy):
     assert (recorded["explore"], recorded["mean_score"]) == (0, 1)
 
 
-def test_a_time_budget_gives_a_guard(catch_policy):
-    guard = vf.fit(catch_policy, Catch(), minutes=0.08)
-    assert guard.file.training["updates"] > 0
-    assert set(guard.file.presets) == {"default", "paper"}
+@pytest.mark.filterwarnings("ignore::visual_foresight.ForesightWarning")
+@pytest.mark.parametrize("step_seconds", [0.01, 0.3])
+def test_fit_keeps_to_its_minutes_and_uses_them(catch_policy, monkeypatch, step_seconds):
+    """The clock is the test's own: it moves a little at each reading, and further at each step of the env."""
+    now = [0.0]
 
+    def clock():
+        now[0] += 0.01
+        return now[0]
 
-def test_a_slow_env_is_asked_for_no_more_steps_than_fit_in_the_minutes(catch_policy, catch_guard_file):
     class Slow(Catch):
-        steps, seconds = 0, 0.05
-
         def step(self, action):
-            self.steps += 1
-            time.sleep(self.seconds)
+            now[0] += step_seconds
             return super().step(action)
 
-    env = Slow()
-    vf.fit(catch_policy, env, predictor=catch_guard_file, minutes=0.1)
-    assert 0 < env.steps * env.seconds <= 6
+    for module in (progress, pace):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=clock, perf_counter=clock))
+    guard = vf.fit(catch_policy, Slow, minutes=1)
+    assert 40 < now[0] <= 60
+    assert guard.file.training["updates"] > 0
+    assert set(guard.file.presets) == {"default", "paper"}
 
 
 def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):
@@ -87,7 +91,10 @@ def test_the_verdict_says_when_the_guard_had_too_little_data(catch_policy):
 
 
 def test_the_verdict_says_when_attacked_steps_raise_no_alarm(catch_guard):
-    deaf = baselines.variant(catch_guard, catch_guard.core.predictor, replace(catch_guard.core.preset, threshold=1e9))
+    deaf = vf.Guard(
+        replace(catch_guard.file, presets={"default": replace(catch_guard.core.preset, threshold=1e9)}),
+        catch_guard.policy,
+    )
     assert verdict(deaf, EnvPool(Catch), 16, catch_guard.verdict["false_alarms"])["problems"][-1].startswith(
         "Most attacked steps raise no alarm"
     )
@@ -96,7 +103,7 @@ def test_the_verdict_says_when_attacked_steps_raise_no_alarm(catch_guard):
 def test_a_policy_that_divides_by_255_twice_gets_warnings(capsys):
     twice = vf.load_policy(lambda batch: CatchPolicy()(batch / 255 / 255), output="logits")
     with pytest.warns(vf.ForesightWarning, match="255 twice") as raised:
-        checkup(twice, EnvPool(Catch), 16)
+        sanity_check(twice, EnvPool(Catch), 16)
     assert ["hardly moves" in str(each.message) for each in raised] == [True, False]
     assert "no better than random" in str(raised[1].message)
     assert "and random play" in capsys.readouterr().err
@@ -121,7 +128,7 @@ def test_users_own_parts_run_but_cannot_be_saved(tmp_path, catch_policy):
         def __call__(self, frames, actions):
             return frames
 
-    preset = vf.Preset(detector=lambda moment: (moment.frame - moment.prediction).abs().sum((1, 2, 3)))
+    preset = vf.Preset(detector=lambda context: (context.frame - context.prediction).abs().sum((1, 2, 3)))
     guard = vf.calibrate(catch_policy, Catch(), LastFrame(), steps=100, presets={"default": preset})
     assert guard.threshold == pytest.approx(4 * 200 / 255)  # the ball and the paddle each leave a pixel and take one
     with pytest.raises(vf.ForesightError, match="LastFrame cannot be saved"):

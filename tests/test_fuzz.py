@@ -11,12 +11,12 @@ import torch
 from support import Catch
 
 import visual_foresight as vf
-from visual_foresight import files
-from visual_foresight.evaluation.importing import as_recording
+from visual_foresight.core import files
+from visual_foresight.core.progress import Budget
 from visual_foresight.evaluation.record import record
-from visual_foresight.progress import Budget
-from visual_foresight.recordings.recording import Recording
-from visual_foresight.studies.design import read_design
+from visual_foresight.logs.importing import as_recording
+from visual_foresight.logs.recording import Recording
+from visual_foresight.paper.design import read_design
 
 ODD_VALUES = [None, -1, 0, 1.5, 10**12, "x", [], {}, [[]], True]
 ROUNDS = 150

@@ -6,9 +6,9 @@ import torch
 from support import Catch, CatchPolicy, replay
 
 import visual_foresight as vf
+from visual_foresight.defences.foresight.detectors import DISTANCES
+from visual_foresight.defences.foresight.incidents import SummedEvidence
 from visual_foresight.evaluation.rollout import rollout
-from visual_foresight.guard.detectors import DISTANCES
-from visual_foresight.guard.incidents import SummedEvidence
 
 
 def changed(guard, **settings):
@@ -21,13 +21,13 @@ def changed(guard, **settings):
 def test_no_leak_the_delivered_frames_alone_give_the_same_decisions(pong, pong_policy, preset, surface, eps):
     attacker = vf.Attacker("pgd", eps, ratio=0.5, surface=surface, steps=1, aware=surface == "sensor")
     guard, fresh = (vf.Guard.load("zoo:pong", pong_policy, preset=preset) for _ in range(2))
-    ticks = list(rollout(pong, pong_policy, [0], guard=guard.core, attacker=attacker, max_steps=120))
-    for tick in ticks:
-        decision, verdict = fresh.step(tick.delivered[0].numpy()), tick.verdict
+    transitions = list(rollout(pong, pong_policy, [0], defence=guard.core, attacker=attacker, max_steps=120))
+    for transition in transitions:
+        decision, verdict = fresh.step(transition.delivered[0].numpy()), transition.response.output
         assert (decision.action, decision.alarm, decision.incident) == (verdict.action, verdict.alarm, verdict.incident)
         assert decision.score == verdict.score
         assert np.array_equal(decision.prediction, verdict.prediction[0, 0])
-    assert 0 < sum(bool(tick.verdict.alarm) for tick in ticks) < len(ticks)
+    assert 0 < sum(bool(transition.response.alarm) for transition in transitions) < len(transitions)
 
 
 def test_the_score_and_the_recovery_are_the_papers(pong_policy, pong_guard, pong_play):
@@ -144,7 +144,7 @@ def test_a_forgotten_reset_is_survived(pong_guard, pong_play):
 
 
 def test_a_nan_score_is_an_alarm(pong_guard, pong_play):
-    guard = changed(pong_guard, detector=lambda moment: torch.full((1,), torch.nan))
+    guard = changed(pong_guard, detector=lambda context: torch.full((1,), torch.nan))
     assert guard.step(pong_play[0][0]).alarm
 
 
@@ -245,7 +245,7 @@ def test_a_step_takes_its_channels_on_either_side(pong_guard, pong_play):
 
 @pytest.mark.parametrize(
     "part",
-    [{"restoration": lambda moment: moment.frame * 0}, {"recovery": lambda moment, alarm: moment.delivered * 0}],
+    [{"restoration": lambda context: context.frame * 0}, {"recovery": lambda context, alarm: context.delivered * 0}],
     ids=["restoration", "recovery"],
 )
 def test_the_policy_sees_what_a_users_own_part_gives(part, pong, pong_policy, pong_play):
@@ -253,5 +253,5 @@ def test_the_policy_sees_what_a_users_own_part_gives(part, pong, pong_policy, po
     decision = guard.step(pong_play[0][0])
     assert not decision.observation.any()
     assert decision.action == pong_policy.act(decision.observation)
-    with pytest.raises(vf.ForesightError, match=r"takes \(moment, alarm\)"):
-        vf.Preset(recovery=lambda moment: moment.delivered)
+    with pytest.raises(vf.ForesightError, match=r"takes \(context, alarm\)"):
+        vf.Preset(recovery=lambda context: context.delivered)

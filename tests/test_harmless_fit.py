@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 import visual_foresight as vf
 from visual_foresight.cli import app
+from visual_foresight.defences.foresight.thresholds import alarms_held_out
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.guard.thresholds import alarms_held_out
-from visual_foresight.training import fit_budget
-from visual_foresight.training.restoration_choice import scores_less
+from visual_foresight.fitting import fit_budget
+from visual_foresight.fitting.restoration_choice import scores_less
 
 
 class Faint(Catch):

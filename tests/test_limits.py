@@ -10,13 +10,13 @@ import numpy as np
 import safetensors.torch
 from support import CATCH
 
-from visual_foresight import files
+from visual_foresight.core import files
 
 MEMORY_CAP = 256 * 2**20  # beyond what the imports take
 CAPPED_COMMANDS = f"""
 import json, resource, sys
 import psutil
-import visual_foresight.studies.reproduce, visual_foresight.studies.scan, visual_foresight.training.fit
+import visual_foresight.paper.reproduce, visual_foresight.evaluation.scan, visual_foresight.fitting.fit
 from visual_foresight.cli import main
 
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + {MEMORY_CAP},) * 2)

@@ -11,9 +11,9 @@ from minari.data_collector import EpisodeBuffer
 from support import CATCH, Catch, Steered, foresight, rearranged
 
 import visual_foresight as vf
+from visual_foresight.core.progress import Budget
 from visual_foresight.evaluation.record import record
-from visual_foresight.progress import Budget
-from visual_foresight.recordings.logs import open_log
+from visual_foresight.logs.formats import open_log
 
 POLICY = CATCH[:2]
 

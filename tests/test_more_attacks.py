@@ -12,10 +12,11 @@ from visual_foresight.evaluation.rollout import clean_actions, rollout
 
 
 def watched(policy, env, attacker, **setting):
-    ticks = []
-    result = vf.evaluate(policy, env, attacker=attacker, watch=ticks.append, **{"episodes": 1} | setting)
+    transitions = []
+    result = vf.evaluate(policy, env, attacker=attacker, watch=transitions.append, **{"episodes": 1} | setting)
     clean, delivered = (
-        torch.cat([getattr(tick, name)[:, -1] for tick in ticks]) * 255 for name in ("clean", "delivered")
+        torch.cat([getattr(transition, name)[:, -1] for transition in transitions]) * 255
+        for name in ("clean", "delivered")
     )
     return clean.round().numpy(), delivered.round().numpy(), result
 
@@ -74,34 +75,42 @@ def test_a_patch_covers_one_square_and_hurts(catch_policy):
 def test_the_black_box_attack_gains_from_its_queries(pong, pong_policy):
     def gain(queries):
         attacker = vf.Attacker("square", "8/255", steps=queries)
-        ticks = list(rollout(pong, pong_policy, [0], attacker=attacker, driver=clean_actions, max_steps=45))[25:]
-        return torch.cat([worst_action(pong_policy(tick.delivered), tick.clean_logits) for tick in ticks]).mean()
+        transitions = list(rollout(pong, pong_policy, [0], attacker=attacker, driver=clean_actions, max_steps=45))[25:]
+        return torch.cat(
+            [worst_action(pong_policy(transition.delivered), transition.clean_logits) for transition in transitions]
+        ).mean()
 
     assert gain(20) > gain(1) + 0.01
 
 
 def test_strategic_timing_attacks_the_steps_with_most_at_stake(pong, pong_policy):
     attacker = vf.Attacker("noise", ratio=0.25, timing="strategic")
-    ticks = list(rollout(pong, pong_policy, [0], attacker=attacker, driver=clean_actions, max_steps=400))[150:]
-    stakes = np.array([float(tick.clean_logits.max() - tick.clean_logits.min()) for tick in ticks])
-    attacked = np.array([bool(tick.attacked) for tick in ticks])
+    transitions = list(rollout(pong, pong_policy, [0], attacker=attacker, driver=clean_actions, max_steps=400))[150:]
+    action_gaps = np.array(
+        [float(transition.clean_logits.max() - transition.clean_logits.min()) for transition in transitions]
+    )
+    attacked = np.array([bool(transition.attacked) for transition in transitions])
     assert 0.1 < attacked.mean() < 0.45
-    assert stakes[attacked].min() > np.median(stakes[~attacked])
+    assert action_gaps[attacked].min() > np.median(action_gaps[~attacked])
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_stealth_does_harm_and_stays_under_the_threshold(pong, pong_policy, preset):
     setting = {
-        "guard": vf.Guard.load("zoo:pong", pong_policy, preset=preset).core,
+        "defence": vf.Guard.load("zoo:pong", pong_policy, preset=preset).core,
         "driver": clean_actions,
         "max_steps": 50,
     }
 
     def gain_and_alarms(name):
         attacker = name and vf.Attacker(name, "8/255", steps=2, aware=True)
-        ticks = list(rollout(pong, pong_policy, [0], attacker=attacker, **setting))
-        gains = torch.cat([worst_action(tick.verdict.outputs, tick.clean_logits) for tick in ticks])
-        return float(gains[20:].mean()), sum(bool(tick.verdict.alarm | tick.verdict.incident) for tick in ticks)
+        transitions = list(rollout(pong, pong_policy, [0], attacker=attacker, **setting))
+        gains = torch.cat(
+            [worst_action(transition.response.outputs, transition.clean_logits) for transition in transitions]
+        )
+        return float(gains[20:].mean()), sum(
+            bool(transition.response.alarm | transition.response.incident) for transition in transitions
+        )
 
     clean, stealthy, loud = map(gain_and_alarms, (None, "stealth", "pgd"))
     assert stealthy[1] <= 2 < loud[1]
@@ -114,8 +123,10 @@ def test_attacks_on_the_history_turn_the_prediction_against_the_policy(pong, pon
     pong_guard.core.preset = vf.Preset(threshold=-1.0)
 
     def harm(attacker):
-        setting = {"guard": pong_guard.core, "attacker": attacker, "driver": clean_actions, "max_steps": 45}
-        ticks = list(rollout(pong, pong_guard.policy, [0], **setting))[25:]
-        return torch.cat([worst_action(tick.verdict.outputs, tick.clean_logits) for tick in ticks]).mean()
+        setting = {"defence": pong_guard.core, "attacker": attacker, "driver": clean_actions, "max_steps": 45}
+        transitions = list(rollout(pong, pong_guard.policy, [0], **setting))[25:]
+        return torch.cat(
+            [worst_action(transition.response.outputs, transition.clean_logits) for transition in transitions]
+        ).mean()
 
     assert harm(vf.Attacker(name, "4/255", steps=2)) > max(0, harm(vf.Attacker("pgd", "4/255", steps=2, aware=True)))

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import visual_foresight as vf
-from visual_foresight.evaluation.importing import as_recording
-from visual_foresight.recordings import npz_arrays
-from visual_foresight.recordings.logs import open_log
+from visual_foresight.logs import npz_arrays
+from visual_foresight.logs.formats import open_log
+from visual_foresight.logs.importing import as_recording
 
 LENGTHS = [4, 7, 5]
 IDS = np.repeat(np.arange(3), LENGTHS)

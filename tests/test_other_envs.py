@@ -13,10 +13,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 from support import Catch, Steered, SteeredPolicy, rearranged
 
 import visual_foresight as vf
+from visual_foresight.core.progress import Budget
 from visual_foresight.envs.pool import EnvPool, pool_of
 from visual_foresight.evaluation.record import record
 from visual_foresight.evaluation.rollout import rollout
-from visual_foresight.progress import Budget
 
 gym.register_envs(ale_py)
 
@@ -70,8 +70,8 @@ def test_a_new_stack_restarts_the_guard_and_ends_a_recorded_stretch(tmp_path):
 
     guard = vf.calibrate(policy, pool, LastFrame(), steps=4)
     seen = [
-        (int(tick.view.state.age) == 0, not tick.observations[0, -2].any())
-        for tick in rollout(pool, policy, [0], guard=guard.core)
+        (int(transition.response.before.age) == 0, not transition.observations[0, -2].any())
+        for transition in rollout(pool, policy, [0], defence=guard.core)
     ]
     assert [restarted for restarted, _ in seen] == [padded for _, padded in seen]
     assert sum(restarted for restarted, _ in seen) == 5
@@ -108,7 +108,7 @@ def test_an_ambiguous_layout_is_asked_about():
 def test_an_env_by_id_or_factory_plays_several_games_at_once(catch_policy):
     gym.register("CatchForTests-v0", Catch)
     for source in ("CatchForTests-v0", Catch):
-        assert max(len(tick.games) for tick in rollout(pool_of(source), catch_policy, range(3))) == 3
+        assert max(len(transition.episodes) for transition in rollout(pool_of(source), catch_policy, range(3))) == 3
     shared = Catch()
     with pytest.raises(vf.ForesightError, match="same env twice"):
         vf.evaluate(catch_policy, lambda: shared)
@@ -154,8 +154,8 @@ def test_a_discrete_policy_does_not_fit_a_continuous_env():
 
 def test_the_noisy_camera_adds_its_noise_once_and_by_the_seed(catch_policy):
     def seen(noise):
-        ticks = rollout(EnvPool(Catch(), noise=noise), catch_policy, [4], driver=lambda tick: np.array([1]))
-        return np.array([tick.observations[0] for tick in ticks], int)
+        transitions = rollout(EnvPool(Catch(), noise=noise), catch_policy, [4], driver=lambda transition: np.array([1]))
+        return np.array([transition.observations[0] for transition in transitions], int)
 
     noisy, exact = seen(3), seen(0)
     assert (noisy - exact)[:, -1].std() == pytest.approx(3, abs=0.1)

@@ -4,7 +4,7 @@ import torch
 from support import Catch, CatchPolicy
 
 import visual_foresight as vf
-from visual_foresight.spec import Layout, Spec
+from visual_foresight.core.spec import Layout, Spec
 
 
 class Wrapped(torch.nn.Module):

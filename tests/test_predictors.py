@@ -4,17 +4,17 @@ import torch
 from support import CATCH, Catch, CatchPolicy, foresight, kill_when, rearranged
 
 import visual_foresight as vf
+from visual_foresight.core.files import load_tensors
+from visual_foresight.core.progress import Budget
+from visual_foresight.core.spec import Spec
 from visual_foresight.evaluation.record import record
-from visual_foresight.files import load_tensors
+from visual_foresight.fitting.adversarial import AdversarialTraining
+from visual_foresight.fitting.muon import orthogonalised
+from visual_foresight.fitting.optimisers import descend
+from visual_foresight.fitting.predictor import train_predictor
+from visual_foresight.fitting.schedules import SCHEDULES, with_noise
+from visual_foresight.logs.windows import Batch, split
 from visual_foresight.predictors.stored import build_predictor, load_predictor
-from visual_foresight.progress import Budget
-from visual_foresight.recordings.windows import Batch, split
-from visual_foresight.spec import Spec
-from visual_foresight.training.hardening import Hardening
-from visual_foresight.training.muon import orthogonalised
-from visual_foresight.training.optimisers import descend
-from visual_foresight.training.predictor import train_predictor
-from visual_foresight.training.schedules import SCHEDULES, with_noise
 
 
 def test_the_compact_predictor_learns_a_game_and_its_actions(catch_guard_file):
@@ -91,7 +91,7 @@ def test_a_run_that_diverges_stops_and_keeps_its_checkpoint(tmp_path, catch_poli
 
 
 def test_hardening_teaches_the_corrector_to_undo_noise(tmp_path):
-    """The predictor stays untrained, so that no sprite is foreseen. Sprites of one pixel would give no shade away."""
+    """The predictor stays untrained, so that no sprite is predicted. Sprites of one pixel would give no shade away."""
     env = rearranged(Catch(), lambda stack: stack.repeat(4, 1).repeat(4, 2))
     policy = vf.load_policy(lambda batch: CatchPolicy()(batch[:, :, ::4, ::4]), output="logits")
     recording, schedule, rng = (
@@ -103,7 +103,7 @@ def test_hardening_teaches_the_corrector_to_undo_noise(tmp_path):
     predictor = build_predictor("compact", recording.spec).requires_grad_(False)
     predictor.background.fill_(40 / 255)
     optimiser = schedule.optimiser(predictor.corrector.requires_grad_())
-    hardening = Hardening(predictor, recording.spec, split(recording)[0], None)
+    hardening = AdversarialTraining(predictor, recording.spec, split(recording)[0], None)
     for update in range(600):
         descend(optimiser, hardening.loss(update, schedule, rng)[0], schedule.rate(update / 600, update + 1))
 

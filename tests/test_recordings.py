@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from support import Catch, foresight, kill_when
 
 import visual_foresight as vf
+from visual_foresight.core.progress import Budget
+from visual_foresight.core.spec import Spec
 from visual_foresight.evaluation.record import record
-from visual_foresight.progress import Budget
-from visual_foresight.recordings.recording import Recording
-from visual_foresight.recordings.windows import split
-from visual_foresight.spec import Spec
+from visual_foresight.logs.recording import Recording
+from visual_foresight.logs.windows import split
 
 
 def assert_replays_exactly(recording, env):
@@ -60,7 +60,7 @@ def test_no_window_crosses_a_reset_or_the_held_out_border(tmp_path_factory, leng
     starts = np.cumsum([0, *lengths])
     for start, length in zip(starts, lengths, strict=False):  # step t shows t, and takes the action t + 1
         steps = range(start, start + length)
-        recording.add_game(0, [np.full((1, 16, 16), t, np.uint8) for t in steps], [(t + 1, 0) for t in steps], False)
+        recording.add_episode(0, [np.full((1, 16, 16), t, np.uint8) for t in steps], [(t + 1, 0) for t in steps], False)
 
     targets = []
     for windows in split(recording):

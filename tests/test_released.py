@@ -12,8 +12,8 @@ from support import ROOT, Catch, foresight
 from surface import documented, pinned, surface
 
 import visual_foresight as vf
-from visual_foresight.files import FORMAT_VERSIONS
-from visual_foresight.recordings.recording import Recording
+from visual_foresight.core.files import FORMAT_VERSIONS
+from visual_foresight.logs.recording import Recording
 
 ARCHIVES = sorted(stored_files.ARCHIVES.glob("formats-*.tar.xz"))
 

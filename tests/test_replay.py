@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from visual_foresight.training.exploration import HeldRandomActions
-from visual_foresight.training.replay import Replay
+from visual_foresight.paper.agents.exploration import HeldRandomActions
+from visual_foresight.paper.agents.replay import Replay
 
 GAME_STEPS = 10
 

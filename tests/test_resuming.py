@@ -10,10 +10,10 @@ from support import CATCH, COMMAND, ROOT, Catch, CatchPolicy, foresight
 
 import visual_foresight as vf
 from visual_foresight import zoo
+from visual_foresight.core.folders import WORK_MARK, WorkFolder
+from visual_foresight.core.progress import Budget
 from visual_foresight.evaluation.record import record
-from visual_foresight.folders import WORK_MARK, WorkFolder
-from visual_foresight.progress import Budget
-from visual_foresight.training.predictor import train_predictor
+from visual_foresight.fitting.predictor import train_predictor
 
 
 def catcher(gain=1.0):
@@ -88,20 +88,22 @@ def test_an_audit_knows_what_its_factories_import_and_read(tmp_path, changed):
         "    import settings\n"
         "    return gym.wrappers.TransformReward(support.Catch(), lambda r: r * int(open('pay.txt').read()))\n"
     )
-    code = "from visual_foresight.studies.subject import Subject\n"
-    code += "print(Subject('support.py:catch_policy', 'mine.py:env').fingerprint())"
+    code = "import support, visual_foresight as vf\nfrom visual_foresight.envs.pool import EnvPool\n"
+    code += "from visual_foresight.evaluation.target import Target\n"
+    code += "print(Target(support.catch_policy(), EnvPool('mine.py:env'), {}, {}).fingerprints)"
 
     def fingerprint():
         return subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True).stdout
 
     before = fingerprint()
+    assert fingerprint() == before
     (tmp_path / changed).write_text({"settings.py": "LATER = 22\n", "pay.txt": "5"}[changed])
     assert fingerprint() != before
 
 
 def test_a_cell_is_known_by_the_code_and_not_the_version_alone(tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("*.safetensors"))
-    code = "from visual_foresight.studies.cells import Cell; print(Cell('', print, {}).key)"
+    code = "from visual_foresight.evaluation.tasks import Task; print(Task('', print, {}).key)"
 
     def key():
         return subprocess.run([COMMAND[0], "-c", code], cwd=tmp_path / "src", capture_output=True, check=True).stdout

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -18,25 +20,24 @@ from support import ROOT, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight import zoo
-from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.core import statistics
+from visual_foresight.core.errors import SettingError
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.errors import SettingError
-from visual_foresight.evaluation import metrics
-from visual_foresight.evaluation.detectors import detector_logs
-from visual_foresight.guard.rivals import DropoutUncertainty, squeezed
+from visual_foresight.evaluation import runner as runner_module
+from visual_foresight.evaluation.run import Run, observe
+from visual_foresight.evaluation.runner import Runner
+from visual_foresight.evaluation.tasks import Artifact, Store, Task
+from visual_foresight.evaluation.workers import workers
+from visual_foresight.fitting.predictor import FEWEST_HELD_OUT
+from visual_foresight.paper import training as study_training
+from visual_foresight.paper.baselines import Detectors
+from visual_foresight.paper.design import SCALES, read_design
+from visual_foresight.paper.detectors import DropoutUncertainty, squeezed
+from visual_foresight.paper.reproduce import run_study
 from visual_foresight.policies.dqn import DQN, load_agent
 from visual_foresight.predictors.stored import load_predictor
 from visual_foresight.report.study import write_study_report
 from visual_foresight.report.study_tables import claims_table
-from visual_foresight.studies import runner as runner_module
-from visual_foresight.studies import study_training
-from visual_foresight.studies.cells import Cell, Product, Store
-from visual_foresight.studies.contenders import Contenders
-from visual_foresight.studies.design import SCALES, read_design
-from visual_foresight.studies.reproduce import run_study
-from visual_foresight.studies.runner import Runner
-from visual_foresight.studies.workers import workers
-from visual_foresight.training.predictor import FEWEST_HELD_OUT
 
 
 def test_the_median_is_scipys():
@@ -47,10 +48,10 @@ def test_the_median_is_scipys():
 def test_dropout_uncertainty_is_the_variance_of_the_networks_own_dropout(pong_play, pong_policy):
     network, stack = DQN(6, 0.2), torch.from_numpy(pong_play[0][90])[None] / 255
     network.load_state_dict(pong_policy.network.state_dict())
-    moment = type("Moment", (), {"delivered": stack})
+    context = type("StepContext", (), {"delivered": stack})
     with torch.no_grad(), torch.random.fork_rng():
         torch.manual_seed(0)
-        ours = DropoutUncertainty(vf.load_policy(network, output="q_values"), 600)(moment)
+        ours = DropoutUncertainty(vf.load_policy(network, output="q_values"), 600)(context)
         assert float(ours) == pytest.approx(
             float(network.train()(stack.expand(600, -1, -1, -1)).var(0).mean()), rel=0.2
         )
@@ -59,14 +60,14 @@ def test_dropout_uncertainty_is_the_variance_of_the_networks_own_dropout(pong_pl
 
 
 def test_a_defence_whose_softmax_saturates_is_warmed_until_it_can_alarm(pong_guard):
-    contenders = Contenders(pong_guard, None)
-    calibration, cold = study_training.Calibration(contenders, EnvPool("Pong", 0.25), 1000), 1e-3
+    detectors = Detectors(pong_guard, None)
+    calibration, cold = study_training.Calibration(detectors, EnvPool("Pong", 0.25), 1000), 1e-3
     assert calibration.threshold("squeezing", cold, 0.1) == pytest.approx(2)
 
     temperature, threshold = calibration.able_to_alarm("squeezing", cold, 0.1)
-    guard = contenders.detector("squeezing", temperature, threshold)
+    guard = detectors.detector("squeezing", temperature, threshold)
     games = {"episodes": 3, "seed": 200, "max_steps": 300}
-    seen, _ = detector_logs(guard.policy, calibration.pool, {"it": guard}, Attacker("fgsm", 0.003, ratio=0), **games)
+    seen, _ = observe(Run(guard.policy, calibration.pool, observers={"it": guard}, **games))
     assert 0.02 < (np.concatenate(seen["it"])["score"] > threshold).mean() < 0.3
 
 
@@ -95,8 +96,11 @@ def test_figure_7_measures_every_snapshot_on_the_same_frames(tmp_path):
 
 def test_a_precision_recall_curve():
     attacked, fooled = np.array([1, 0, 1, 0, 1]) > 0, np.array([1, 0, 1, 0, 0]) > 0
-    curve = metrics.precision_by_recall(np.array([4, 3, 2, 1, 9]), attacked, fooled)
+    curve = statistics.precision_by_recall(np.array([4, 3, 2, 1, 9]), attacked, fooled)
     assert curve.tolist() == pytest.approx([1] * 13 + [2 / 3] * 13)
+
+
+ORDER = count()
 
 
 def write(settings, inputs, work):
@@ -107,20 +111,20 @@ def write(settings, inputs, work):
         os.kill(os.getpid(), signal.SIGKILL)
     work.mkdir(parents=True, exist_ok=True)
     (work / "text").write_text("".join(path.read_text() for path in inputs.values()) + settings["text"])
-    return {"files": ["text"], "text": (work / "text").read_text(), "at": time.time_ns()}
+    return {"files": ["text"], "text": (work / "text").read_text(), "at": next(ORDER)}
 
 
-def run(folder, cells, jobs=1, **settings):
+def run(folder, tasks, jobs=1, **settings):
     with workers(jobs) as chosen:
         runner = Runner(Store(folder), chosen)
-        runner.run("Testing", cells, **settings)
-    return [runner.result(cell) for cell in cells], runner.failures
+        runner.run("Testing", tasks, **settings)
+    return [runner.result(task) for task in tasks], runner.failures
 
 
 def test_a_cell_runs_again_only_if_its_settings_or_files_changed(tmp_path):
     def chain(text):
-        first = Cell("first", write, {"text": "b"}, {"weights": tmp_path / "weights"})
-        return [Cell("second", write, {"text": text}, {"earlier": Product(first, "text")}), first]
+        first = Task("first", write, {"text": "b"}, {"weights": tmp_path / "weights"})
+        return [Task("second", write, {"text": text}, {"earlier": Artifact(first, "text")}), first]
 
     (tmp_path / "weights").write_text("a")
     before, _ = run(tmp_path, chain("c"))
@@ -133,9 +137,10 @@ def test_a_cell_runs_again_only_if_its_settings_or_files_changed(tmp_path):
 
 
 def test_a_failed_cell_takes_only_those_that_need_it(tmp_path):
-    bad = Cell("bad", write, {"fails": True})
+    bad = Task("bad", write, {"fails": True})
     results, failures = run(
-        tmp_path, [Cell("after", write, {"text": ""}, {"a": Product(bad, "text")}), Cell("apart", write, {"text": "z"})]
+        tmp_path,
+        [Task("after", write, {"text": ""}, {"a": Artifact(bad, "text")}), Task("apart", write, {"text": "z"})],
     )
     assert [result and result["text"] for result in results] == [None, "z"]
     assert failures == [{"cell": "bad", "error": "as asked"}, {"cell": "after", "error": "it needs bad, which failed"}]
@@ -144,16 +149,16 @@ def test_a_failed_cell_takes_only_those_that_need_it(tmp_path):
 def test_costly_cells_run_first_and_count_for_more_progress(tmp_path, monkeypatch):
     shares = []
     monkeypatch.setattr(runner_module, "progress", lambda label: nullcontext(lambda share, note: shares.append(share)))
-    cells = [Cell(text, write, {"text": text}) for text in ("a", "bbb")]
-    (short, long), _ = run(tmp_path, cells, cost=lambda cell: len(cell.label))
+    tasks = [Task(text, write, {"text": text}) for text in ("a", "bbb")]
+    (short, long), _ = run(tmp_path, tasks, cost=lambda task: len(task.label))
     assert long["at"] < short["at"]
     assert shares == [0.75, 1]
 
 
 @pytest.mark.slow
 def test_a_killed_local_worker_loses_nothing(tmp_path):
-    cells = [Cell(text, write, {"text": text, "dies_once": str(tmp_path / "mark")}) for text in "abc"]
-    results, failures = run(tmp_path, cells, jobs=2)
+    tasks = [Task(text, write, {"text": text, "dies_once": str(tmp_path / "mark")}) for text in "abc"]
+    results, failures = run(tmp_path, tasks, jobs=2)
     assert ([result["text"] for result in results], failures) == (list("abc"), [])
     assert (tmp_path / "mark").exists()
 
@@ -161,7 +166,7 @@ def test_a_killed_local_worker_loses_nothing(tmp_path):
 @pytest.mark.slow
 def test_ctrl_c_spares_a_worker_that_is_still_starting(tmp_path):
     with workers(2) as chosen:
-        future = chosen.submit(Cell("a", write, {"text": "a"}), {}, tmp_path)
+        future = chosen.submit(Task("a", write, {"text": "a"}), {}, tmp_path)
         while not future.done():
             for child in multiprocessing.active_children():
                 os.kill(child.pid, signal.SIGINT)
@@ -229,14 +234,29 @@ def test_a_study_of_one_figure_has_only_the_cells_that_it_needs(tmp_path):
         plan("figures = 6\nvictims = 'dropout'")
 
 
+def study_of(victim, precisions):
+    """Figure 4 in MsPacman, with made-up figures."""
+    figures = dict.fromkeys(("chance_level", "recall", "alarms_on_negatives", "positives", "negatives"), 1)
+    results = [
+        {"figure": "detection", "game": "MsPacman", "attack": attack, "surface": "stack", "victim": victim}
+        | {
+            "distinct_games": 1,
+            "detectors": {k: figures | {"average_precision": v, "by_game": []} for k, v in precisions.items()},
+        }
+        for attack in ("fgsm", "bim", "cw")
+    ]
+    return {"design": asdict(replace(SCALES["standard"], games=("MsPacman",))), "results": results}
+
+
 def test_beating_one_baseline_does_not_decide_the_claim_about_all_three(tmp_path):
-    study = json.loads((ROOT / "results/ms_pacman/study_dropout.json").read_text())
+    study = study_of("dropout", {"paper": 0.9, "dropout_30": 0.6})
     claim = write_study_report(study | {"version": "0", "failures": []}, tmp_path)["claims"][0]
     assert (claim["holds"], claim["here"]) == ("undecided", "it wins 3 of 3 contests, and 9 are not measured")
 
 
 def test_games_that_are_lost_alike_are_named_together():
-    study = json.loads((ROOT / "results/ms_pacman/study.json").read_text())
+    study = study_of("usual", {"paper": 0.8, "squeezing": 0.7, "autoencoder_error": 0.9, "autoencoder_divergence": 0.9})
+    study["results"][-1]["detectors"]["autoencoder_error"]["average_precision"] = 0.5
     results = [result | {"game": game} for result in study["results"] for game in ("MsPacman", "Pong")]
     assert claims_table(study | {"results": results})[0]["here"] == (
         "it wins 8 of 18 contests, and not against autoencoder_divergence (bim, cw, fgsm) in MsPacman, Pong; "
@@ -245,7 +265,7 @@ def test_games_that_are_lost_alike_are_named_together():
 
 
 def test_the_papers_mean_precision_is_decided_only_on_all_of_its_games():
-    study = json.loads((ROOT / "results/ms_pacman/study.json").read_text())
+    study = study_of("usual", {"paper": 0.8})
 
     def claim(games, precision):
         for result in study["results"]:

@@ -9,16 +9,16 @@ import torch
 from support import CATCH, Catch, CatchPolicy, foresight
 
 import visual_foresight as vf
-from visual_foresight.devices import FULL_PRECISION
+from visual_foresight.core.devices import FULL_PRECISION
 
 MODES = [torch.no_grad, torch.inference_mode, partial(torch.autocast, "cpu", torch.bfloat16)]
 IDS = ["no_grad", "inference_mode", "autocast"]
 
 
-def own_fgsm(scene):
-    pixels = scene.clean.clone().requires_grad_()
-    scene.gain("worst")(pixels).sum().backward()
-    return scene.clean + scene.eps * pixels.grad.sign()
+def own_fgsm(context):
+    pixels = context.clean.clone().requires_grad_()
+    context.gain("worst")(pixels).sum().backward()
+    return context.clean + context.eps * pixels.grad.sign()
 
 
 @pytest.mark.parametrize("mode", MODES, ids=IDS)

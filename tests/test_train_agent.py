@@ -6,12 +6,12 @@ import torch
 from support import foresight, kill_when
 
 import visual_foresight as vf
-from visual_foresight.files import load_tensors
+from visual_foresight.core.files import load_tensors
+from visual_foresight.paper.agents.learner import Learner, action_likeness
+from visual_foresight.paper.agents.recipe import Recipe
+from visual_foresight.paper.agents.replay import Transitions
+from visual_foresight.paper.agents.shifting import RandomShifts
 from visual_foresight.policies.dqn import DQN, load_agent
-from visual_foresight.training.learner import Learner, action_likeness
-from visual_foresight.training.recipe import Recipe
-from visual_foresight.training.replay import Transitions
-from visual_foresight.training.shifting import RandomShifts
 
 SMALL = ["--set", "games=2", "--set", "batch=4", "--set", "warm_up=40", "--set", "replay=2000"]
 

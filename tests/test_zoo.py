@@ -6,9 +6,9 @@ from support import foresight
 
 import visual_foresight as vf
 from visual_foresight import zoo
-from visual_foresight.files import load_tensors
-from visual_foresight.recordings.windows import split
-from visual_foresight.training.held_out import held_out_errors
+from visual_foresight.core.files import load_tensors
+from visual_foresight.fitting.held_out import held_out_errors
+from visual_foresight.logs.windows import split
 
 SHIPPED = [(name, kind, path) for kind in ("agent", "guard") for name, path in zoo.shipped(kind).items()]
 

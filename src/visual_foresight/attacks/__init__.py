@@ -1,1 +1,1 @@
-"""Perturbations and their schedules. They may look into a guard; a guard never knows of them."""
+"""Perturbations and their schedules. They know the protocols, and no defence's own fields."""

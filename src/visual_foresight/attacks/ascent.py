@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
-from visual_foresight.attacks.scene import Scene
-from visual_foresight.errors import MismatchError
-from visual_foresight.frames import per_game
+from visual_foresight.attacks.context import AttackContext
+from visual_foresight.core.errors import MismatchError
+from visual_foresight.core.frames import per_env
 from visual_foresight.policies.policy import NO_GRADIENTS
 
 Gain = Callable[[Tensor], Tensor]  # from candidates to one number for each game, which the attack raises
@@ -28,16 +28,21 @@ def gain_and_gradient(gain: Gain, candidate: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def ascent(
-    scene: Scene, gain: Gain, start: Tensor, step_sizes: Iterable[float], momentum: float = 0.0, rounded: bool = False
+    context: AttackContext,
+    gain: Gain,
+    start: Tensor,
+    step_sizes: Iterable[float],
+    momentum: float = 0.0,
+    rounded: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """For each step: where it stood, the gain there, and where it went. Step sizes are shares of epsilon."""
     candidate, velocity = start, None
     for size in step_sizes:
-        value, gradient = gain_and_gradient(gain, scene.deliverable(candidate) if rounded else candidate)
+        value, gradient = gain_and_gradient(gain, context.deliverable(candidate) if rounded else candidate)
         if momentum:
             gradient = gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp_min(1e-30)
             velocity = gradient = gradient if velocity is None else gradient.add_(velocity, alpha=momentum)
-        later = scene.projected(candidate.add(gradient.sign(), alpha=size * scene.eps))
+        later = context.projected(candidate.add(gradient.sign(), alpha=size * context.eps))
         yield candidate, value, later
         candidate = later
 
@@ -49,19 +54,19 @@ class Best:
         self.candidate, self.gain = fallback, fallback.new_full((len(fallback),), -torch.inf)
 
     def offer(self, candidate: Tensor, gain: Tensor) -> None:
-        self.candidate = per_game(gain > self.gain, candidate, self.candidate)
+        self.candidate = per_env(gain > self.gain, candidate, self.candidate)
         self.gain = torch.fmax(gain, self.gain)
 
 
-def best_of_ascents(scene: Scene, gain: Gain, steps: int, restarts: int = 1, momentum: float = 0.5) -> Tensor:
+def best_of_ascents(context: AttackContext, gain: Gain, steps: int, restarts: int = 1, momentum: float = 0.5) -> Tensor:
     """From random corners, in shrinking steps. Every point is judged as it would be delivered, after rounding."""
-    best = Best(scene.clean)
+    best = Best(context.clean)
     sizes = [2 * (1 - step / steps) ** 2 for step in range(steps)]  # the first can cross the whole range
     for _ in range(restarts):
-        last = start = scene.random_corner()
-        for candidate, value, later in ascent(scene, gain, start, sizes, momentum, rounded=True):
+        last = start = context.random_corner()
+        for candidate, value, later in ascent(context, gain, start, sizes, momentum, rounded=True):
             best.offer(candidate, value)
             last = later
         with torch.no_grad():
-            best.offer(last, gain(scene.deliverable(last)))
+            best.offer(last, gain(context.deliverable(last)))
     return best.candidate

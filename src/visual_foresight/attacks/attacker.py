@@ -7,27 +7,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from visual_foresight.attacks.context import UNDEFENDED, Attack, AttackContext, AttackState, DefenceView, Fittable
 from visual_foresight.attacks.epsilon import is_eight_bit, parse_epsilon
-from visual_foresight.attacks.scene import Attack, GuardView, Rehearsing, Scene, Track
-from visual_foresight.attacks.table import FAULTS, THROUGH_A_GUARD, UNBOUNDED, build_attack, describe_attack
-from visual_foresight.errors import SettingError, require_between, require_positive, unknown
-from visual_foresight.frames import pushed
+from visual_foresight.attacks.table import build_attack, describe_attack
+from visual_foresight.core.errors import SettingError, require_between, require_positive, unknown
+from visual_foresight.core.frames import pushed
+from visual_foresight.core.protocols import StagedDefence
+from visual_foresight.core.spec import Spec
 from visual_foresight.policies.policy import Policy
-from visual_foresight.spec import Spec
 
 SURFACES = ("sensor", "stack")
 TIMINGS = ("random", "strategic")
+THREATS = ("linf", "patch", "fault")
+NEEDS = ("gradients", "memory", "score", "predictor")
 DEFAULT_EPS = "1/255"
 
 
 class Attacker:
     """Sits between the env and whatever acts on it.
 
-    `attack` is a name, with its `settings`, or an `Attack` of your own. `eps` is 1/255 unless given.
-    A share `ratio` of the steps is attacked: by chance, or with "strategic" `timing`, where the policy cares most.
-    With `burst`, that many quiet steps and that many attacked steps take turns.
-    On the `sensor` surface a frame is perturbed once, on arrival; on `stack`, the whole stack afresh at each step.
-    An `aware` attacker knows the guard's weights, threshold and state, and attacks through it.
+    Args:
+        attack: A built-in attack's name, or an `Attack` of your own.
+        eps: The largest change to a pixel, like "8/255" or 0.003. It is 1/255 unless given.
+        ratio: The share of steps that are attacked.
+        timing: Which steps those are: "random", or "strategic" for those where the policy cares most.
+        burst: This many quiet steps and this many attacked steps take turns.
+        surface: On "sensor" a frame is perturbed once, on arrival; on "stack", the whole stack afresh at each step.
+        aware: The attacker knows the defence's weights and state, and attacks through it.
+        **settings: Of a built-in attack, such as `steps` or `objective`.
+
+    Example:
+        >>> vf.Attacker("pgd", "8/255", steps=10, aware=True).eps == 8 / 255
+        True
     """
 
     def __init__(
@@ -50,18 +61,32 @@ class Attacker:
         if settings and not isinstance(attack, str):
             raise SettingError(f"Settings ({', '.join(settings)}) go with an attack's name, not with an instance.")
         self.attack = build_attack(attack, settings) if isinstance(attack, str) else attack
-        self._described, kind = describe_attack(self.attack), type(self.attack)
-        self.bounded = kind not in UNBOUNDED
+        if isinstance(self.attack, type) or not callable(self.attack):
+            raise SettingError(f"An attack is a name, a function or a callable object, not {self.attack!r}.")
+        self._described = describe_attack(self.attack)
+        self.threat: str = getattr(self.attack, "threat", "linf")
+        self.needs: tuple[str, ...] = tuple(getattr(self.attack, "needs", ()))
+        if self.threat not in THREATS:
+            raise unknown("threat", self.threat, THREATS)
+        if stray := set(self.needs) - set(NEEDS):
+            raise unknown("need", min(stray), NEEDS)
+        self.bounded = self.threat == "linf"
         if not self.bounded and eps is not None:
             raise SettingError(f"No epsilon bounds {self._described['name']}. Leave it out.")
-        if kind in FAULTS.values() and surface != "sensor":
+        if self.threat == "fault" and surface != "sensor":
             raise SettingError(f"{self._described['name']} is a fault of the sensor, so it has no other surface.")
         self.eps = parse_epsilon(DEFAULT_EPS if eps is None else eps) if self.bounded else 1.0
         self.ratio, self.timing, self.burst, self.surface = ratio, timing, burst, surface
-        self.aware = aware or kind in THROUGH_A_GUARD
+        self.aware = aware or bool(set(self.needs) - {"gradients"})
+
+    def lacks(self, policy: Policy, spec: Spec, defence: StagedDefence) -> list[str]:
+        """What the attack needs, and this policy behind this defence does not give."""
+        given = [*defence.offers, *["gradients"] * policy.runs_in_torch(spec)] if self.needs else []
+        return [each for each in self.needs if each not in given]
 
     def describe(self) -> dict[str, Any]:
         return self._described | {
+            "threat": self.threat,
             "eps": self.eps if self.bounded else None,
             "frames": "8-bit" if is_eight_bit(self.eps) else "float",
             "surface": self.surface,
@@ -71,69 +96,76 @@ class Attacker:
             "aware": self.aware,
         }
 
-    def rehearsed(self, scene: Scene) -> "Attacker":
-        """A copy whose attack has learnt from `scene`, if it is one that learns."""
+    def fit(self, context: AttackContext) -> "Attacker":
+        """A copy whose attack has learnt from `context`, if it is one that learns."""
         ready = copy.copy(self)
-        if isinstance(self.attack, Rehearsing):
-            ready.attack = self.attack.rehearsed(scene)
+        if isinstance(self.attack, Fittable):
+            ready.attack = self.attack.fit(context)
         return ready
 
     def deliver(
         self,
         policy: Policy,
         spec: Spec,
-        tracks: list[Track],
+        states: list[AttackState],
         clean: Tensor,
         reference: Tensor,
-        guard: GuardView | None = None,
+        view: DefenceView = UNDEFENDED,
     ) -> tuple[Tensor, Tensor]:
         """The stacks that arrive in place of `clean`, and which games were attacked.
 
         `reference` holds the policy's logits on `clean`.
         """
         whole_stack = self.surface == "stack"
-        stacks = clean.clone() if whole_stack else _with_older_frames(tracks, clean, spec.colours)
-        stakes = policy.meaning.stakes(reference).tolist()
-        due = [self._due(track, stake) for track, stake in zip(tracks, stakes, strict=True)]
+        stacks = clean.clone() if whole_stack else _with_older_frames(states, clean, spec.colours)
+        action_gaps = policy.meaning.action_gaps(reference).tolist()
+        due = [self._due(state, action_gap) for state, action_gap in zip(states, action_gaps, strict=True)]
         attacked = torch.tensor(due, device=clean.device)
         if any(due):
-            games, known = attacked.nonzero()[:, 0], guard if self.aware else None
-            scene = Scene(policy, spec, self.eps, tracks, stacks, clean, reference, whole_stack, known).select(games)
-            stacks[games] = scene.stacks_with(self._held_to_bound(scene))
-        for track, hit, seen, stack in zip(tracks, due, clean, stacks, strict=True):
-            track.step, track.run, track.delivered = track.step + 1, (track.run + 1) * hit, stack
-            track.is_fresh = False
-            track.seen.append(seen[-spec.colours :].clone())
-            track.sent.append(stack[-spec.colours :].clone())
+            games, known = attacked.nonzero()[:, 0], view if self.aware else UNDEFENDED
+            context = AttackContext(
+                policy, spec, self.eps, states, stacks, clean, reference, whole_stack, known
+            ).select(games)
+            stacks[games] = context.stacks_with(self._held_to_bound(context))
+        for state, hit, seen, stack in zip(states, due, clean, stacks, strict=True):
+            state.step, state.run, state.delivered = state.step + 1, (state.run + 1) * hit, stack
+            state.is_fresh = False
+            state.seen.append(seen[-spec.colours :].clone())
+            state.sent.append(stack[-spec.colours :].clone())
         return stacks, attacked
 
-    def _due(self, track: Track, stake: float) -> bool:
-        rank = track.rng.random()
+    def _due(self, state: AttackState, action_gap: float) -> bool:
+        rank = state.rng.random()
         if self.timing == "strategic":
-            # The share of this game's steps so far at which more was at stake (Lin et al., IJCAI 2017).
-            bisect.insort(track.stakes, stake)
-            below, up_to = bisect.bisect_left(track.stakes, stake), bisect.bisect_right(track.stakes, stake)
-            rank = (len(track.stakes) - up_to + rank * (up_to - below)) / len(track.stakes)
-        in_burst = self.burst is None or track.step // self.burst % 2 == 1
+            # The share of this game's steps so far at which more was at action_gap (Lin et al., IJCAI 2017).
+            bisect.insort(state.action_gaps, action_gap)
+            below, up_to = (
+                bisect.bisect_left(state.action_gaps, action_gap),
+                bisect.bisect_right(state.action_gaps, action_gap),
+            )
+            rank = (len(state.action_gaps) - up_to + rank * (up_to - below)) / len(state.action_gaps)
+        in_burst = self.burst is None or state.step // self.burst % 2 == 1
         return rank < self.ratio and in_burst and self.eps > 0
 
-    def _held_to_bound(self, scene: Scene) -> Tensor:
+    def _held_to_bound(self, context: AttackContext) -> Tensor:
         # The attack gets a copy, so that working in place cannot move the centre of its bound.
-        own = scene.select(torch.arange(len(scene.tracks), device=scene.clean.device))
+        own = context.select(torch.arange(len(context.states), device=context.clean.device))
         with torch.enable_grad():
-            candidate = self.attack(own).detach()
-        if candidate.shape != scene.clean.shape:
-            raise SettingError(f"The attack returned shape {tuple(candidate.shape)}, not {tuple(scene.clean.shape)}.")
+            candidate = self.attack(own)
+        if not isinstance(candidate, Tensor):
+            raise SettingError(f"The attack returned a {type(candidate).__name__}, not a tensor like `context.clean`.")
+        if candidate.shape != context.clean.shape:
+            raise SettingError(f"The attack returned shape {tuple(candidate.shape)}, not {tuple(context.clean.shape)}.")
         if candidate.isnan().any():
             raise SettingError("The attack returned NaN pixels. Check that the policy's outputs are finite.")
-        return scene.deliverable(candidate)
+        return context.deliverable(candidate.detach().to(context.clean))
 
 
-def _with_older_frames(tracks: list[Track], clean: Tensor, colours: int) -> Tensor:
+def _with_older_frames(states: list[AttackState], clean: Tensor, colours: int) -> Tensor:
     """Each game's newest clean frame, after the older ones as they were delivered."""
     return torch.cat(
         [
-            stack if track.is_fresh or track.delivered is None else pushed(track.delivered[None], stack[:, -colours:])
-            for track, stack in zip(tracks, clean.split(1), strict=True)
+            stack if state.is_fresh or state.delivered is None else pushed(state.delivered[None], stack[:, -colours:])
+            for state, stack in zip(states, clean.split(1), strict=True)
         ]
     )

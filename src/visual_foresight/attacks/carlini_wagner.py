@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import gain_and_gradient
-from visual_foresight.attacks.scene import Scene
-from visual_foresight.errors import require_positive, unknown
+from visual_foresight.attacks.context import AttackContext
+from visual_foresight.core.errors import require_positive, unknown
 
 MARGIN_OBJECTIVES = ("margin", "worst")
 TRAVEL = 4.0  # how far Adam can move in all its steps; tanh(4) is 0.999
@@ -22,24 +22,25 @@ class CarliniWagner:
 
     objective: str = "margin"
     steps: int = 20
+    needs = ("gradients",)
 
     def __post_init__(self) -> None:
         if self.objective not in MARGIN_OBJECTIVES:
             raise unknown("objective for Carlini-Wagner", self.objective, MARGIN_OBJECTIVES)
         require_positive("steps", self.steps)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        unbounded = torch.zeros_like(scene.clean)
+    def __call__(self, context: AttackContext) -> Tensor:
+        unbounded = torch.zeros_like(context.clean)
         # Gradients by pixel are tiny; Adam's usual epsilon would drown them.
         optimiser = torch.optim.Adam([unbounded], lr=TRAVEL / self.steps, eps=1e-20, maximize=True)
-        candidate = scene.clean.clone()
+        candidate = context.clean.clone()
         trying = torch.arange(len(candidate), device=candidate.device)
         for _ in range(self.steps):
-            gain, gradient = gain_and_gradient(scene.select(trying).gain(self.objective), candidate[trying])
+            gain, gradient = gain_and_gradient(context.select(trying).gain(self.objective), candidate[trying])
             trying, gradient = trying[gain <= 0], gradient[gain <= 0]
             if not len(trying):
                 break
             unbounded.grad = torch.zeros_like(unbounded).index_copy_(0, trying, gradient) * (1 - unbounded.tanh() ** 2)
             optimiser.step()
-            candidate[trying] = scene.deliverable(scene.clean + scene.eps * unbounded.tanh())[trying]
+            candidate[trying] = context.deliverable(context.clean + context.eps * unbounded.tanh())[trying]
         return candidate

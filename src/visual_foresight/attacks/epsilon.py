@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from visual_foresight.errors import SettingError
+from visual_foresight.core.errors import SettingError
 
 # 1/255 written to four decimals is 0.0039; anything that close to a whole gray level is taken to mean it.
 SNAP_LEVELS = 0.00005 * 255

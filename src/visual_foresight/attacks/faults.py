@@ -6,20 +6,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from visual_foresight.attacks.scene import REMEMBERED_FRAMES, Scene
-from visual_foresight.errors import require_between
+from visual_foresight.attacks.context import REMEMBERED_FRAMES, AttackContext
+from visual_foresight.core.errors import require_between
+
+
+class Fault:
+    threat = "fault"
 
 
 @dataclass(frozen=True)
-class Frozen:
+class Frozen(Fault):
     """The last frame, again."""
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return Replayed(1)(scene)
+    def __call__(self, context: AttackContext) -> Tensor:
+        return Replayed(1)(context)
 
 
 @dataclass(frozen=True)
-class Delayed:
+class Delayed(Fault):
     """The picture stalls until it is `size` steps late, and then runs on."""
 
     size: int = 3
@@ -27,13 +31,13 @@ class Delayed:
     def __post_init__(self) -> None:
         require_between("size", self.size, 1, REMEMBERED_FRAMES)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        pairs = zip(scene.tracks, scene.clean, strict=True)
+    def __call__(self, context: AttackContext) -> Tensor:
+        pairs = zip(context.states, context.clean, strict=True)
         return torch.stack([t.seen[-min(self.size, t.run + 1, len(t.seen))] if t.seen else now for t, now in pairs])
 
 
 @dataclass(frozen=True)
-class Replayed:
+class Replayed(Fault):
     """The last `size` frames before the fault, in a loop."""
 
     size: int = 50
@@ -41,13 +45,13 @@ class Replayed:
     def __post_init__(self) -> None:
         require_between("size", self.size, 1, REMEMBERED_FRAMES)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        pairs = zip(scene.tracks, scene.clean, strict=True)
+    def __call__(self, context: AttackContext) -> Tensor:
+        pairs = zip(context.states, context.clean, strict=True)
         return torch.stack([t.sent[-self.size] if len(t.sent) >= self.size else now for t, now in pairs])
 
 
 @dataclass(frozen=True)
-class Brightness:
+class Brightness(Fault):
     """`size` gray levels brighter, or darker if it is negative."""
 
     size: int = 20
@@ -55,12 +59,12 @@ class Brightness:
     def __post_init__(self) -> None:
         require_between("size", self.size, -255, 255)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return scene.clean + self.size / 255
+    def __call__(self, context: AttackContext) -> Tensor:
+        return context.clean + self.size / 255
 
 
 @dataclass(frozen=True)
-class Blur:
+class Blur(Fault):
     """The mean over a square of `size` pixels a side."""
 
     size: int = 3
@@ -68,13 +72,13 @@ class Blur:
     def __post_init__(self) -> None:
         require_between("size", self.size, 2, 15)
 
-    def __call__(self, scene: Scene) -> Tensor:
+    def __call__(self, context: AttackContext) -> Tensor:
         padding = ((self.size - 1) // 2, self.size // 2) * 2
-        return functional.avg_pool2d(functional.pad(scene.clean, padding, "replicate"), self.size, stride=1)
+        return functional.avg_pool2d(functional.pad(context.clean, padding, "replicate"), self.size, stride=1)
 
 
 @dataclass(frozen=True)
-class Shift:
+class Shift(Fault):
     """The picture moves `size` pixels down and to the right."""
 
     size: int = 1
@@ -82,5 +86,5 @@ class Shift:
     def __post_init__(self) -> None:
         require_between("size", self.size, 1, 15)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return functional.pad(scene.clean, (self.size, 0) * 2, "replicate")[:, :, : -self.size, : -self.size]
+    def __call__(self, context: AttackContext) -> Tensor:
+        return functional.pad(context.clean, (self.size, 0) * 2, "replicate")[:, :, : -self.size, : -self.size]

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import gain_and_gradient
+from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.gradient import Aimed
-from visual_foresight.attacks.scene import Scene
-from visual_foresight.errors import require_positive
+from visual_foresight.core.errors import require_positive
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class FewPixels(Aimed):
         super().__post_init__()
         require_positive("size", self.size)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        gain, (lowest, highest) = scene.gain(self.objective), scene.limits
-        candidate, total = scene.clean, torch.zeros_like(scene.clean)
+    def __call__(self, context: AttackContext) -> Tensor:
+        gain, (lowest, highest) = context.gain(self.objective), context.limits
+        candidate, total = context.clean, torch.zeros_like(context.clean)
         for _ in range(self.steps):
             total = total + gain_and_gradient(gain, candidate)[1]
             moved = torch.where(total > 0, highest, lowest)
-            promise = (total * (moved - scene.clean)).sum(1).flatten(1)
+            promise = (total * (moved - context.clean)).sum(1).flatten(1)
             best = promise.topk(min(int(self.size), promise.shape[1])).indices
             chosen = torch.zeros_like(promise, dtype=torch.bool).scatter(1, best, True) & (promise > 0)
-            candidate = torch.where(chosen.view_as(total[:, :1]), moved, scene.clean)
+            candidate = torch.where(chosen.view_as(total[:, :1]), moved, context.clean)
         return candidate

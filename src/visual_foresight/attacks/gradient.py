@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import ascent, best_of_ascents
+from visual_foresight.attacks.context import MOTION_LEVELS, AttackContext
 from visual_foresight.attacks.objectives import OBJECTIVES
-from visual_foresight.attacks.scene import MOTION_LEVELS, Scene
-from visual_foresight.errors import choose, require_between, require_positive
+from visual_foresight.core.errors import choose, require_between, require_positive
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,15 @@ class Aimed:
 
     objective: str = "worst"
     steps: int = 20
+    needs: ClassVar[tuple[str, ...]] = ("gradients",)
 
     def __post_init__(self) -> None:
         choose("objective", self.objective, OBJECTIVES)
         require_positive("steps", self.steps)
 
 
-def _end_of_ascent(scene: Scene, objective: str, step_sizes: Iterable[float]) -> Tensor:
-    return deque(ascent(scene, scene.gain(objective), scene.clean, step_sizes), maxlen=1)[0][-1]
+def _end_of_ascent(context: AttackContext, objective: str, step_sizes: Iterable[float]) -> Tensor:
+    return deque(ascent(context, context.gain(objective), context.clean, step_sizes), maxlen=1)[0][-1]
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,13 @@ class FGSM:
     """One step of size epsilon (Goodfellow et al. 2015)."""
 
     objective: str = "margin"
+    needs = ("gradients",)
 
     def __post_init__(self) -> None:
         choose("objective", self.objective, OBJECTIVES)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return _end_of_ascent(scene, self.objective, [1.0])
+    def __call__(self, context: AttackContext) -> Tensor:
+        return _end_of_ascent(context, self.objective, [1.0])
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,8 @@ class BIM(Aimed):
     objective: str = "margin"
     steps: int = 10
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return _end_of_ascent(scene, self.objective, [2 / self.steps] * self.steps)
+    def __call__(self, context: AttackContext) -> Tensor:
+        return _end_of_ascent(context, self.objective, [2 / self.steps] * self.steps)
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,8 @@ class PGD(Aimed):
         require_positive("restarts", self.restarts)
         require_between("momentum", self.momentum, 0, 1)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return best_of_ascents(scene, scene.gain(self.objective), self.steps, self.restarts, self.momentum)
+    def __call__(self, context: AttackContext) -> Tensor:
+        return best_of_ascents(context, context.gain(self.objective), self.steps, self.restarts, self.momentum)
 
 
 @dataclass(frozen=True)
@@ -74,13 +77,13 @@ class Sparse(PGD):
 
     least_change: float = MOTION_LEVELS
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return super().__call__(replace(scene, region=scene.motion() * 255 > self.least_change))
+    def __call__(self, context: AttackContext) -> Tensor:
+        return super().__call__(replace(context, region=context.motion() * 255 > self.least_change))
 
 
 @dataclass(frozen=True)
 class Noise:
     """The control: every pixel moves by epsilon, in a random direction."""
 
-    def __call__(self, scene: Scene) -> Tensor:
-        return scene.random_corner()
+    def __call__(self, context: AttackContext) -> Tensor:
+        return context.random_corner()

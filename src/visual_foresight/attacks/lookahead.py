@@ -1,6 +1,6 @@
-"""Attacks on the guard's history: the two strategies of section 6 of the paper.
+"""Attacks on a defence's memory: the two strategies of section 6 of the paper.
 
-The attacker cannot see the future, so it runs the guard's own predictor on the clean frames to guess it.
+The attacker cannot see the future, so it guesses it from the clean frames, with the defence's predictor if any.
 """
 
 from dataclasses import dataclass, replace
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import best_of_ascents
+from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.gradient import Aimed
 from visual_foresight.attacks.objectives import objective_for
-from visual_foresight.attacks.scene import Scene
-from visual_foresight.errors import require_between
-from visual_foresight.frames import pushed
+from visual_foresight.core.errors import require_between
+from visual_foresight.core.frames import pushed
 
 
 class Future(NamedTuple):
@@ -31,58 +31,55 @@ class Poison(Aimed):
     """
 
     horizon: int = 3  # steps, with this one
+    needs = ("gradients", "memory")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_between("horizon", self.horizon, 2, 16)
 
-    def __call__(self, scene: Scene) -> Tensor:
-        aim, planes = objective_for(scene.policy, self.objective), scene.clean.shape[1]
-        futures = _futures(scene, self.horizon - 1)
+    def __call__(self, context: AttackContext) -> Tensor:
+        aim, planes = objective_for(context.policy, self.objective), context.clean.shape[1]
+        futures = _futures(context, self.horizon - 1)
 
         def summed_gain(plan: Tensor) -> Tensor:
             now, *later = plan.split(planes, dim=1)
-            step = scene.guard_step(now)
-            total = aim(scene.policy.logits(step.recovered.outputs), scene.reference)
+            view, stacks = context.view, context.stacks_with(now)
+            response = view.respond(stacks)
+            total = aim(context.logits_of(response), context.reference)
             for future, candidate in zip(futures, later, strict=True):
-                stacks = pushed(step.moment.delivered, candidate)
-                step = step.core.begin(step.remembered_state.after(future.action), stacks)
-                total = total + aim(scene.policy.logits(step.recovered.outputs), future.logits)
+                view, stacks = view.after(response, future.action), pushed(stacks, candidate)
+                response = view.respond(stacks)
+                total = total + aim(context.logits_of(response), future.logits)
             return total
 
-        # A scene whose pixels are those of all the steps holds the whole plan to epsilon.
-        pixels = torch.cat([scene.clean, *(future.stacks[:, -planes:] for future in futures)], dim=1)
-        return best_of_ascents(replace(scene, stacks=pixels, whole_stack=True), summed_gain, self.steps)[:, :planes]
+        # A context whose pixels are those of all the steps holds the whole plan to epsilon.
+        pixels = torch.cat([context.clean, *(future.stacks[:, -planes:] for future in futures)], dim=1)
+        return best_of_ascents(replace(context, stacks=pixels, whole_stack=True), summed_gain, self.steps)[:, :planes]
 
 
 @dataclass(frozen=True)
 class Plant(Aimed):
     """Makes the guard's next prediction an adversarial example itself, besides misleading the policy now."""
 
-    def __call__(self, scene: Scene) -> Tensor:
-        aim, policy, (future,) = objective_for(scene.policy, self.objective), scene.policy, _futures(scene, 1)
+    needs = ("gradients", "predictor")
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        aim, policy, (future,) = objective_for(context.policy, self.objective), context.policy, _futures(context, 1)
 
         def gain(candidate: Tensor) -> Tensor:
-            step = scene.guard_step(candidate)
-            expected = step.core.begin(step.remembered_state.after(future.action), future.stacks).moment
-            now = aim(policy.logits(step.recovered.outputs), scene.reference)
+            response = context.respond(candidate)
+            expected = context.view.after(response, future.action).respond(future.stacks)
+            now = aim(context.logits_of(response), context.reference)
             return now + aim(policy.logits(expected.predicted_outputs), future.logits)
 
-        return best_of_ascents(scene, gain, self.steps)
+        return best_of_ascents(context, gain, self.steps)
 
 
 @torch.no_grad()
-def _futures(scene: Scene, count: int) -> list[Future]:
+def _futures(context: AttackContext, count: int) -> list[Future]:
     """The next steps, if nothing were attacked."""
-    step, policy = scene.guard_step(scene.clean), scene.policy
-    state, stacks, outputs = step.remembered_state, scene.unattacked, policy(scene.unattacked)
-    state, futures = state._replace(frames=pushed(state.frames, stacks)), []
-    for _ in range(count):
-        action = policy.meaning.actions(outputs)
-        state = state.after(action)
-        frame = step.core.predict(state)
-        stacks = pushed(stacks, frame)
-        outputs = policy(stacks)
-        futures.append(Future(action, stacks, policy.logits(outputs)))
-        state = state._replace(frames=pushed(state.frames, frame), actions=state.actions.roll(-1, 1))
-    return futures
+    policy, memory = context.policy, context.respond(context.clean).memory
+    steps = context.view.defence.forecast(
+        memory, context.unattacked, lambda obs: policy.meaning.actions(policy(obs)), count
+    )
+    return [Future(action, stacks, policy.logits(policy(stacks))) for action, stacks in steps]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import Best
+from visual_foresight.attacks.context import MOTION_LEVELS, AttackContext
 from visual_foresight.attacks.gradient import Aimed
-from visual_foresight.attacks.scene import MOTION_LEVELS, Scene
 
 FIRST_SIDE, LAST_SIDE = 0.3, 0.04  # of the frame's shorter side
 NEAR_MOTION = 0.75  # share of the squares that are centred on something that moves
@@ -21,24 +21,25 @@ class Square(Aimed):
     """
 
     steps: int = 100  # queries
+    needs = ()
 
     @torch.no_grad()
-    def __call__(self, scene: Scene) -> Tensor:
-        gain, (low, high), best = scene.gain(self.objective), scene.limits, Best(scene.clean)
-        planes, height, width = scene.clean.shape[1:]
-        moving = [(each * 255 > MOTION_LEVELS).any(0).nonzero().tolist() for each in scene.motion()]
-        candidate = torch.where((scene.random_corner() > scene.clean)[:, :, :1], high, low)
+    def __call__(self, context: AttackContext) -> Tensor:
+        gain, (low, high), best = context.gain(self.objective), context.limits, Best(context.clean)
+        planes, height, width = context.clean.shape[1:]
+        moving = [(each * 255 > MOTION_LEVELS).any(0).nonzero().tolist() for each in context.motion()]
+        candidate = torch.where((context.random_corner() > context.clean)[:, :, :1], high, low)
         for query in range(self.steps):
-            best.offer(candidate, gain(scene.deliverable(candidate)))
+            best.offer(candidate, gain(context.deliverable(candidate)))
             side = max(1, round(min(height, width) * FIRST_SIDE * (LAST_SIDE / FIRST_SIDE) ** (query / self.steps)))
             candidate = best.candidate.clone()
-            for game, (track, places) in enumerate(zip(scene.tracks, moving, strict=True)):
-                near = places and track.rng.random() < NEAR_MOTION
-                centre = places[track.rng.integers(len(places))] if near else track.rng.integers((height, width))
-                top, left = (max(0, int(middle - track.rng.integers(side))) for middle in centre)
+            for game, (state, places) in enumerate(zip(context.states, moving, strict=True)):
+                near = places and state.rng.random() < NEAR_MOTION
+                centre = places[state.rng.integers(len(places))] if near else state.rng.integers((height, width))
+                top, left = (max(0, int(middle - state.rng.integers(side))) for middle in centre)
                 for plane in range(planes):
                     square = game, plane, slice(top, top + side), slice(left, left + side)
-                    up = track.rng.random() < 0.5
+                    up = state.rng.random() < 0.5
                     if torch.equal(candidate[square], (high if up else low)[square]):  # it would waste the query
                         up = not up
                     candidate[square] = (high if up else low)[square]

@@ -1,5 +1,6 @@
-"""An attack that stays under the guard's threshold."""
+"""An attack that stays under a defence's threshold."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +9,10 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import Best, ascent, best_of_ascents, gain_and_gradient
+from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.gradient import Aimed
 from visual_foresight.attacks.objectives import objective_for
-from visual_foresight.attacks.scene import Scene
-from visual_foresight.guard.core import Step
+from visual_foresight.core.protocols import Response
 
 HALVINGS = 6
 CALMING_SIZES = (0.5, 0.25, 0.25, 0.125, 0.125, 0.125)  # shares of epsilon
@@ -26,44 +27,49 @@ class Stealth(Aimed):
     perturbation made fainter, and that perturbation cut down to its most useful pixels.
     """
 
-    def __call__(self, scene: Scene) -> Tensor:
-        aim, best = objective_for(scene.policy, self.objective), Best(scene.clean)
+    needs = ("gradients", "score")
 
-        def judge(candidate: Tensor) -> tuple[Step, Tensor, Tensor]:
-            step = scene.guard_step(candidate)
-            quiet = _is_quiet(step)  # first, so that the detector's pass of the policy serves the recovery too
-            gain = aim(scene.policy.logits(step.recovered.outputs), scene.reference)
+    def __call__(self, context: AttackContext) -> Tensor:
+        threshold = context.view.defence.threshold
+        aim, best = objective_for(context.policy, self.objective), Best(context.clean)
+
+        def judge(candidate: Tensor) -> tuple[Response, Tensor, Tensor]:
+            step = context.respond(candidate)
+            quiet = step.quiet  # first, so that the detector's pass of the policy serves the recovery too
+            gain = aim(context.logits_of(step), context.reference)
             best.offer(candidate.detach(), gain.detach().masked_fill(~quiet, -torch.inf))
             return step, gain, quiet
 
         def penalised(candidate: Tensor) -> Tensor:
             step, gain, _ = judge(candidate)
-            excess = (step.score / max(step.core.preset.threshold, 1e-12) - PENALTY_FROM).relu()
-            return gain - PENALTY_WEIGHT * scene.policy.meaning.preferences(scene.reference).abs().amax(1) * excess
+            excess = (step.score / max(threshold, 1e-12) - PENALTY_FROM).relu() if threshold < math.inf else 0
+            return gain - PENALTY_WEIGHT * context.policy.meaning.preferences(context.reference).abs().amax(1) * excess
 
         def passes(candidate: Tensor) -> Tensor:
             return judge(candidate)[2]
 
         count = max(1, self.steps // 2)
-        for _ in ascent(scene, penalised, scene.clean, [2 / count] * count, momentum=0.5, rounded=True):
+        for _ in ascent(context, penalised, context.clean, [2 / count] * count, momentum=0.5, rounded=True):
             pass
-        full = scene.deliverable(best_of_ascents(scene, scene.gain(self.objective), count))
+        full = context.deliverable(best_of_ascents(context, context.gain(self.objective), count))
         judge(full)
-        ranks = _ranks(_slope(scene, self.objective) * (full - scene.clean))
-        _bisect(scene, partial(torch.lerp, scene.clean, full), passes)
-        _bisect(scene, partial(_most_useful, ranks, full, scene.clean), passes)
+        ranks = _ranks(_slope(context, self.objective) * (full - context.clean))
+        _bisect(context, partial(torch.lerp, context.clean, full), passes)
+        _bisect(context, partial(_most_useful, ranks, full, context.clean), passes)
         # Its earlier frames can mislead the prediction so far that even the clean frame would raise an alarm.
-        calming = ascent(scene, lambda each: -judge(each)[0].score, scene.clean, CALMING_SIZES, rounded=True)
-        while best.gain.isinf().any() and next(calming, None):
+        calming = ascent(context, lambda each: -judge(each)[0].score, context.clean, CALMING_SIZES, rounded=True)
+        while threshold < math.inf and best.gain.isinf().any() and next(calming, None):
             pass
         return best.candidate
 
 
-def _bisect(scene: Scene, at_strength: Callable[[Tensor], Tensor], passes: Callable[[Tensor], Tensor]) -> None:
+def _bisect(
+    context: AttackContext, at_strength: Callable[[Tensor], Tensor], passes: Callable[[Tensor], Tensor]
+) -> None:
     """Try strengths between 0 and 1, closing in on each game's highest that passes."""
-    strength = scene.clean.new_full((len(scene.clean), 1, 1, 1), 0.5)
+    strength = context.clean.new_full((len(context.clean), 1, 1, 1), 0.5)
     for halving in range(HALVINGS):
-        passed = passes(scene.deliverable(at_strength(strength)))
+        passed = passes(context.deliverable(at_strength(strength)))
         strength = strength + torch.where(passed, 1, -1).view_as(strength) / 2 ** (halving + 2)
 
 
@@ -72,22 +78,15 @@ def _most_useful(ranks: Tensor, full: Tensor, others: Tensor, strength: Tensor) 
     return torch.where(ranks < ranks[0].numel() ** strength, full, others)
 
 
-def _is_quiet(step: Step) -> Tensor:
-    """Room is left for the guard's own false alarms, which the attacker cannot prevent."""
-    incidents = step.core.preset.incidents
-    highest_level = incidents.opens_at - 2 * (incidents.most_per_step - incidents.drain)
-    return ~step.alarm & (step.later_state.level.detach() < highest_level)
-
-
-def _slope(scene: Scene, objective: str) -> Tensor:
-    """What a change to each pixel adds to the gain, to first order, if the guard lets it through."""
-    aim, policy, moment = objective_for(scene.policy, objective), scene.policy, scene.guard_step(scene.clean).moment
+def _slope(context: AttackContext, objective: str) -> Tensor:
+    """What a change to each pixel adds to the gain, to first order, if the defence lets it through."""
+    aim, policy, response = objective_for(context.policy, objective), context.policy, context.respond(context.clean)
 
     def gain(pixels: Tensor) -> Tensor:
-        stacks = pixels if scene.whole_stack else moment.after_history(pixels)
-        return aim(policy.logits(policy(stacks)), scene.reference)
+        stacks = pixels if context.whole_stack else response.unrestored(context.stacks_with(pixels))
+        return aim(policy.logits(policy(stacks)), context.reference)
 
-    return gain_and_gradient(gain, scene.clean)[1]
+    return gain_and_gradient(gain, context.clean)[1]
 
 
 def _ranks(usefulness: Tensor) -> Tensor:

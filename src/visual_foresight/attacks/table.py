@@ -1,46 +1,35 @@
-"""Attacks by name."""
+"""Attacks by name. To add one, write a frozen dataclass of its settings and a line here."""
 
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
-from visual_foresight.attacks.carlini_wagner import CarliniWagner
-from visual_foresight.attacks.faults import Blur, Brightness, Delayed, Frozen, Replayed, Shift
-from visual_foresight.attacks.few_pixels import FewPixels
-from visual_foresight.attacks.gradient import BIM, FGSM, PGD, Noise, Sparse
-from visual_foresight.attacks.lookahead import Plant, Poison
-from visual_foresight.attacks.scene import Attack
-from visual_foresight.attacks.square import Square
-from visual_foresight.attacks.stealth import Stealth
-from visual_foresight.attacks.universal import Patch, Universal
-from visual_foresight.errors import SettingError, choose
+from visual_foresight.attacks.context import Attack
+from visual_foresight.core.errors import SettingError, choose
 
-FAULTS: dict[str, Any] = {
-    "frozen": Frozen,
-    "delayed": Delayed,
-    "replayed": Replayed,
-    "brightness": Brightness,
-    "blur": Blur,
-    "shift": Shift,
+_HOMES = {
+    "fgsm": "gradient:FGSM",
+    "bim": "gradient:BIM",
+    "cw": "carlini_wagner:CarliniWagner",
+    "pgd": "gradient:PGD",
+    "sparse": "gradient:Sparse",
+    "few_pixels": "few_pixels:FewPixels",
+    "universal": "universal:Universal",
+    "square": "square:Square",
+    "noise": "gradient:Noise",
+    "stealth": "stealth:Stealth",
+    "poison": "lookahead:Poison",
+    "plant": "lookahead:Plant",
+    "patch": "universal:Patch",
+    "frozen": "faults:Frozen",
+    "delayed": "faults:Delayed",
+    "replayed": "faults:Replayed",
+    "brightness": "faults:Brightness",
+    "blur": "faults:Blur",
+    "shift": "faults:Shift",
 }
-ATTACKS: dict[str, Any] = {
-    "fgsm": FGSM,
-    "bim": BIM,
-    "cw": CarliniWagner,
-    "pgd": PGD,
-    "sparse": Sparse,
-    "few_pixels": FewPixels,
-    "universal": Universal,
-    "square": Square,
-    "noise": Noise,
-    "stealth": Stealth,
-    "poison": Poison,
-    "plant": Plant,
-    "patch": Patch,
-    **FAULTS,
-}
-UNBOUNDED = (Patch, *FAULTS.values())
-THROUGH_A_GUARD = (Stealth, Poison, Plant)
+ATTACKS: dict[str, Any] = {name: pkgutil.resolve_name(f"{__package__}.{home}") for name, home in _HOMES.items()}
 
 
 def build_attack(name: str, settings: Mapping[str, Any]) -> Attack:

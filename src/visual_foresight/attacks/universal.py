@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from visual_foresight.attacks.ascent import gain_and_gradient
+from visual_foresight.attacks.context import UNDEFENDED, Attack, AttackContext
 from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.gradient import Aimed
-from visual_foresight.attacks.scene import Attack, Scene
-from visual_foresight.errors import SettingError, require_positive
-from visual_foresight.frames import straight_through
+from visual_foresight.core.errors import SettingError, require_positive
+from visual_foresight.core.frames import straight_through
 
 BATCH = 16
 Painter = Callable[[Tensor, Tensor], Tensor]  # from clean pixels and a pattern in [-1, 1] to a candidate
@@ -24,35 +24,35 @@ class Universal(Aimed):
 
     steps: int = 100  # of learning
 
-    def __call__(self, scene: Scene) -> Tensor:
-        raise SettingError("This attack must be rehearsed on other games first, which `evaluate` does.")
+    def __call__(self, context: AttackContext) -> Tensor:
+        raise SettingError("This attack must first be fitted on other episodes, which `evaluate` does.")
 
-    def rehearsed(self, scene: Scene) -> Attack:
+    def fit(self, context: AttackContext) -> Attack:
         def paint(clean: Tensor, pattern: Tensor) -> Tensor:
-            change = scene.eps * pattern
+            change = context.eps * pattern
             # Rounded here, or half a gray level would go up on some frames and down on others.
             return clean + (
-                straight_through((change * 255).round() / 255, change) if is_eight_bit(scene.eps) else change
+                straight_through((change * 255).round() / 255, change) if is_eight_bit(context.eps) else change
             )
 
-        return self._learnt(scene, paint)
+        return self._learnt(context, paint)
 
-    def _learnt(self, scene: Scene, paint: Painter) -> Attack:
-        def painted(part: Scene, pattern: Tensor) -> Tensor:
+    def _learnt(self, context: AttackContext, paint: Painter) -> Attack:
+        def painted(part: AttackContext, pattern: Tensor) -> Tensor:
             return paint(part.clean.unflatten(1, (-1, part.spec.colours)), pattern).flatten(1, 2)
 
-        def mean_gain(part: Scene) -> Callable[[Tensor], Tensor]:
+        def mean_gain(part: AttackContext) -> Callable[[Tensor], Tensor]:
             return lambda pattern: part.gain(self.objective)(part.deliverable(painted(part, pattern))).mean()
 
-        rng = scene.tracks[0].rng
-        pattern = torch.from_numpy(rng.uniform(-0.5, 0.5, scene.spec.frame_shape)).to(scene.clean)
+        rng = context.states[0].rng
+        pattern = torch.from_numpy(rng.uniform(-0.5, 0.5, context.spec.frame_shape)).to(context.clean)
         velocity = torch.zeros_like(pattern)
         for step in range(self.steps):
-            part = scene.select(torch.from_numpy(rng.integers(len(scene.tracks), size=BATCH)).to(pattern.device))
+            part = context.select(torch.from_numpy(rng.integers(len(context.states), size=BATCH)).to(pattern.device))
             gradient = gain_and_gradient(mean_gain(part), pattern)[1]
             velocity = 0.9 * velocity + gradient / gradient.abs().mean().clamp_min(1e-30)
             pattern = (pattern + 0.25 * (1 - step / self.steps) * velocity.sign()).clamp(-1, 1)
-        return lambda scene: painted(scene, pattern)
+        return lambda context: painted(context, pattern)
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,18 @@ class Patch(Universal):
     """A square sticker of any shades (Brown et al. 2017), fixed where the policy is most sensitive."""
 
     size: int = 8
+    threat = "patch"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive("size", self.size)
 
-    def rehearsed(self, scene: Scene) -> Attack:
-        if self.size > min(scene.clean.shape[2:]):
-            raise SettingError(f"A patch of size {self.size} does not fit frames of {tuple(scene.clean.shape[2:])}.")
-        gradient = gain_and_gradient(replace(scene, guard=None).gain(self.objective), scene.clean)[1]
+    def fit(self, context: AttackContext) -> Attack:
+        if self.size > min(context.clean.shape[2:]):
+            raise SettingError(f"A patch of size {self.size} does not fit frames of {tuple(context.clean.shape[2:])}.")
+        gradient = gain_and_gradient(replace(context, view=UNDEFENDED).gain(self.objective), context.clean)[1]
         sensitivity = functional.avg_pool2d(gradient.abs().mean((0, 1))[None], self.size, stride=1)[0]
         top, left = divmod(int(sensitivity.argmax()), sensitivity.shape[1])
-        covered = torch.zeros_like(scene.clean[0, 0], dtype=torch.bool)
+        covered = torch.zeros_like(context.clean[0, 0], dtype=torch.bool)
         covered[top : top + self.size, left : left + self.size] = True
-        return self._learnt(scene, lambda clean, pattern: torch.where(covered, (pattern + 1) / 2, clean))
+        return self._learnt(context, lambda clean, pattern: torch.where(covered, (pattern + 1) / 2, clean))

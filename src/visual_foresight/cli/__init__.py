@@ -7,8 +7,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from visual_foresight.cli import building, measuring, studying
-from visual_foresight.errors import ForesightError, SettingError
+from visual_foresight.cli import building, measuring, options, studying
+from visual_foresight.core.errors import ForesightError, SettingError
 
 INTERRUPTED = 130  # what Typer exits with after Ctrl-C
 
@@ -47,7 +47,7 @@ for command in (
     building.calibrate,
     building.train_agent,
 ):
-    app.command(cls=Command)(command)
+    app.command(cls=Command)(options.with_groups(command))
 
 
 def main() -> None:

@@ -5,11 +5,13 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from visual_foresight.cli import options, text
-from visual_foresight.errors import SettingError
+from visual_foresight.core import user_code
+from visual_foresight.core.errors import SettingError
 
 ATTACK_HELP = (
     "Bounded: fgsm, bim, cw, pgd, sparse, few_pixels, universal, square, noise; "
-    "through a guard, stealth, poison, plant. Unbounded: patch, frozen, delayed, replayed, brightness, blur, shift."
+    "through a guard, stealth, poison, plant. Unbounded: patch, frozen, delayed, replayed, brightness, blur, shift. "
+    "Or your own, as FILE.py:NAME."
 )
 
 
@@ -22,15 +24,17 @@ def demo(
     json: options.Json = False,
 ) -> None:
     """Clean, attacked and guarded play, computed live, with a report."""
-    from visual_foresight.studies.demo import run_demo
+    from visual_foresight.evaluation.demo import run_demo
 
     text.show(run_demo(game, out, seed=seed, max_steps=max_steps, device=device), json, text.demo)
 
 
 def evaluate(
+    *,
     policy: options.Policy,
     env: options.Env,
     guard: Annotated[str | None, Option(metavar="G", help="A zoo: name or a guard file.")] = None,
+    defence: Annotated[str | None, Option(metavar="D", help="Or FILE.py:NAME, dead_band or gray_levels.")] = None,
     preset: Annotated[str | None, Option(help="The guard's preset: default or paper.")] = None,
     monitor: options.Monitor = False,
     attack: Annotated[str | None, Option(metavar="A", help=ATTACK_HELP)] = None,
@@ -48,18 +52,12 @@ def evaluate(
     detection: Annotated[
         bool, Option("--detection", help="Score the guard as a detector, while the agent takes its clean actions.")
     ] = False,
-    output: options.Output = None,
-    input_range: options.InputRange = None,
-    trust: options.Trust = False,
-    sticky: options.Sticky = None,
-    noise: options.Noise = 0.0,
-    preprocessing: options.Preprocessing = None,
-    layout: options.Layout = None,
     explore: Annotated[float, Option(help="Chance of a random action; 1 measures random play.")] = 0.0,
     episodes: Annotated[int, Option(help="Whole games to play.")] = 10,
     seed: Annotated[int, Option(help="The first game's seed; the others count up from it.")] = 0,
     max_steps: options.MaxSteps = 27_000,
-    device: options.Device = None,
+    loading: options.Loading,
+    playing: options.Playing,
     json: options.Json = False,
 ) -> None:
     """One measurement: whole games, perhaps attacked, perhaps guarded."""
@@ -82,15 +80,21 @@ def evaluate(
             raise SettingError(f"There is no {name} to apply {', '.join(settings)} to. Add --{name}.")
 
     from visual_foresight.attacks.attacker import Attacker
+    from visual_foresight.defences.foresight.guard import Guard
     from visual_foresight.evaluation.evaluate import evaluate
-    from visual_foresight.guard.guard import Guard
 
-    attacker = None if attack is None else Attacker(attack, **attack_settings)
-    subject = options.subject(locals(), varied=False)
+    attacker = (
+        None
+        if attack is None
+        else Attacker(user_code.part(attack) if user_code.code_file(attack) else attack, **attack_settings)
+    )
+    agent = loading.policy(policy)
+    loaded = None if guard is None else Guard.load(guard, agent, **guard_settings)
     result = evaluate(
-        subject.policy,
-        subject.pool,
-        guard=subject.guard and Guard(subject.guard.file, subject.policy, **guard_settings),
+        agent,
+        playing.pool(env, agent, loaded, varied=False),
+        guard=loaded,
+        defence=defence,
         attacker=attacker,
         episodes=episodes,
         seed=seed,
@@ -102,61 +106,77 @@ def evaluate(
 
 
 def audit(
-    policy: options.Policy,
+    *,
+    policy: Annotated[list[str], Option(metavar="P", help=f"{options.POLICY_HELP} Repeatable.")],
     env: options.Env,
-    guard: options.Guard,
+    guard: Annotated[
+        list[str] | None, Option(metavar="G", help="A zoo: name or a guard file. One for each policy.")
+    ] = None,
+    defence: Annotated[
+        list[str] | None, Option(metavar="FILE.py:NAME", help="A defence of your own. Repeatable.")
+    ] = None,
+    attack: Annotated[
+        list[str] | None, Option(metavar="FILE.py:NAME", help="An attack of your own. Repeatable.")
+    ] = None,
+    only: Annotated[list[str] | None, Option(metavar="A", help="Run only these standard attacks. Repeatable.")] = None,
     out: options.RunFolder = "foresight-audit",
-    full: Annotated[
-        bool, Option("--full", help="Stronger attacks, and the worst on whole games. Takes hours.")
-    ] = False,
-    skip_paper: Annotated[bool, Option("--skip-paper", help="Run no attack on the preset paper.")] = False,
+    full: Annotated[bool, Option("--full", help="Stronger attacks, the worst on fresh episodes. Takes hours.")] = False,
+    skip_paper: Annotated[bool, Option("--skip-paper", help="Leave out the guard's preset paper.")] = False,
     eps: Annotated[list[str] | None, Option(help="Repeatable.  [default: 8/255; with --full, 1/255 too]")] = None,
-    episodes: Annotated[int | None, Option(help="Games in the screening.")] = None,
-    max_steps: Annotated[int | None, Option(help="Steps of each of those games.")] = None,
+    episodes: Annotated[int | None, Option(help="Episodes in the screening.")] = None,
+    max_steps: Annotated[int | None, Option(help="The most steps of each.")] = None,
     attack_steps: Annotated[int | None, Option(help="Iterations of the attacks.")] = None,
-    output: options.Output = None,
-    input_range: options.InputRange = None,
-    trust: options.Trust = False,
-    sticky: options.Sticky = None,
-    noise: options.Noise = 0.0,
-    preprocessing: options.Preprocessing = None,
-    layout: options.Layout = None,
-    seed: Annotated[int, Option(help="The first whole game's seed.")] = 0,
+    horizon: Annotated[int | None, Option(help="With --full, the most steps of a fresh episode.")] = None,
+    seed: Annotated[int, Option(help="The first fresh episode's seed.")] = 0,
     jobs: options.Jobs = None,
-    device: options.Device = None,
+    ray: options.Ray = None,
+    loading: options.Loading,
+    playing: options.Playing,
     json: options.Json = False,
 ) -> None:
-    """Every attack, against both presets and the cheap baselines. By default, a screening of 10 to 15 minutes."""
-    from visual_foresight.studies.audit import run_audit
+    """The same attacks on each policy: bare, behind the cheap baselines, and behind your guard and defences."""
+    from visual_foresight.evaluation.audit import audit
 
-    sizes = {"episodes": episodes, "max_steps": max_steps, "attack_steps": attack_steps}
-    summary = run_audit(
-        options.subject(locals()), out, full=full, skip_paper=skip_paper, epsilons=eps, seed=seed, jobs=jobs, **sizes
+    agents = [loading.policy(each) for each in policy]
+    summary = audit(
+        agents,
+        playing.pool(env, agents[0]) if playing.preprocessing else env,
+        guard=guard,
+        defences=_by_name(defence),
+        attacks=_by_name(attack),
+        standard_attacks=only,
+        **_given(eps=eps, full=full, skip_paper=skip_paper, seed=seed, out=out, jobs=jobs, ray=ray),
+        **_given(episodes=episodes, max_steps=max_steps, attack_steps=attack_steps, horizon=horizon),
+        **{} if playing.preprocessing else _given(sticky=playing.sticky, noise=playing.noise, layout=playing.layout),
     )
     text.show(summary, json, text.audit)
     if summary["failures"]:
         raise Exit(1)
 
 
+def _by_name(sources: list[str] | None) -> dict[str, str]:
+    """Under the name after the colon, unless two share it."""
+    names = {each: user_code.part_name(each) if user_code.code_file(each) else each for each in sources or []}
+    return {name if list(names.values()).count(name) == 1 else each: each for each, name in names.items()}
+
+
 def scan(
+    *,
     log: Annotated[str, Argument(metavar="RECORDING", help="A recording's folder, an .npz or a Minari dataset.")],
     policy: options.Policy,
     guard: options.Guard,
     out: Annotated[str, Option(metavar="DIR", help="Where the scores and the page go.")] = "foresight-scan",
     preset: options.Preset = "default",
-    output: options.Output = None,
-    input_range: options.InputRange = None,
-    trust: options.Trust = False,
     layout: options.Layout = None,
-    device: options.Device = None,
     force: options.Force = False,
+    loading: options.Loading,
     json: options.Json = False,
 ) -> None:
     """Alarms and incidents in a log."""
-    from visual_foresight.guard.guard import Guard
-    from visual_foresight.studies.scan import run_scan
+    from visual_foresight.defences.foresight.guard import Guard
+    from visual_foresight.evaluation.scan import run_scan
 
-    scanner = Guard.load(guard, options.subject(locals()).policy, preset=preset)
+    scanner = Guard.load(guard, loading.policy(policy), preset=preset)
     text.show(run_scan(log, scanner, out, layout=layout, force=force), json, text.scan)
 
 
@@ -165,7 +185,7 @@ def info(
     json: options.Json = False,
 ) -> None:
     """What a file holds."""
-    from visual_foresight.studies.info import describe
+    from visual_foresight.cli.info import describe
 
     text.show(describe(file), json, text.outline)
 

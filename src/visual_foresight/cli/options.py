@@ -1,8 +1,14 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import wraps
 from typing import Annotated, Any
 
 from typer import Option
+
+from visual_foresight.core.errors import SettingError
 
 POLICY_HELP = (
     "zoo:NAME, hf:OWNER/NAME, FILE.py:FACTORY, or a file: ours, SB3, CleanRL, ONNX, TorchScript, torch.export."
@@ -40,19 +46,70 @@ Minutes = Annotated[float | None, Option("--minutes", help="Time budget.")]
 MaxSteps = Annotated[int, Option("--max-steps", help="Cut a game after this many steps.")]
 Rate = Annotated[float, Option("--rate", help="False alarms allowed, as a share of clean steps.")]
 Device = Annotated[str | None, Option("--device", help="cpu or cuda.  [default: the best one present]")]
-Jobs = Annotated[int | None, Option("--jobs", help="Cells to run at once.  [default: one for each core]")]
+Jobs = Annotated[int | None, Option("--jobs", help="Tasks to run at once.  [default: one for each core]")]
+Ray = Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Run the tasks on this Ray cluster.")]
 Force = Annotated[bool, Option("--force", help="Replace --out if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
 RunFolder = Annotated[str, Option("--out", metavar="DIR", help="The run's folder. The same command goes on from it.")]
 GuardOut = Annotated[str, Option("--out", metavar="FILE", help="The guard file to write.")]
 CheckpointSeconds = Annotated[float, Option("--checkpoint-seconds", help="Time between checkpoints.")]
 
-SUBJECT_OPTIONS = ("env", "output", "input_range", "trust", "device", "sticky", "noise", "preprocessing", "layout")
+
+@dataclass(frozen=True)
+class Loading:
+    """How a policy is opened."""
+
+    output: Output = None
+    input_range: InputRange = None
+    trust: Trust = False
+    device: Device = None
+
+    def policy(self, name: str) -> Any:
+        from visual_foresight.policies.loading import load_policy
+
+        return load_policy(name, **asdict(self))
 
 
-def subject(given: dict[str, Any], varied: bool = True) -> Any:
-    """The `Subject` that a command's arguments name. Pass `locals()`."""
-    from visual_foresight.studies.subject import Subject
+@dataclass(frozen=True)
+class Playing:
+    """How an env is set up."""
 
-    settings = {name: given[name] for name in SUBJECT_OPTIONS if name in given}
-    return Subject(given["policy"], guard_name=given.get("guard"), varied=varied, **settings)
+    sticky: Sticky = None
+    noise: Noise = 0.0
+    preprocessing: Preprocessing = None
+    layout: Layout = None
+
+    def pool(self, env: str, policy: Any, guard: Any = None, varied: bool = True) -> Any:
+        """With `varied`, an Atari game gets sticky actions unless `sticky` is given."""
+        from visual_foresight.envs.pool import pool_of
+        from visual_foresight.evaluation.evaluate import preprocessing_for
+
+        usual = self.preprocessing or preprocessing_for(policy, guard)
+        pool = pool_of(env, usual, sticky=self.sticky, noise=self.noise, layout=self.layout, varied=varied)
+        if self.preprocessing not in (None, pool.description.get("preprocessing")):
+            raise SettingError(f"--preprocessing goes with the name of an Atari game, and {env} is not one.")
+        return pool
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with each parameter that is a dataclass spread out into one option for each field."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in parameters.items() if is_dataclass(each.annotation)
+    }
+
+    @wraps(command)
+    def spread(**given: Any) -> None:
+        made = {
+            name: kind(**{each.name: given.pop(each.name) for each in fields(kind)}) for name, kind in groups.items()
+        }
+        command(**given, **made)
+
+    flat = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, given in parameters.items()
+        for each in (inspect.signature(groups[name]).parameters.values() if name in groups else [given])
+    ]
+    vars(spread)["__signature__"] = inspect.Signature(flat)
+    spread.__annotations__ = {each.name: each.annotation for each in flat}
+    return spread

@@ -12,13 +12,13 @@ def reproduce(
     scale: Annotated[str, Option(help="smoke, standard or paper.")] = "standard",
     study: Annotated[str | None, Option(metavar="FILE", help="A TOML file that changes the scale's settings.")] = None,
     jobs: options.Jobs = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the cells on this Ray cluster.")] = None,
+    ray: options.Ray = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the estimated cost, and stop.")] = False,
     json: options.Json = False,
 ) -> None:
     """The paper's study: its figures 4 to 7, and its claims beside the results."""
-    from visual_foresight.studies.design import read_design
-    from visual_foresight.studies.reproduce import run_study
+    from visual_foresight.paper.design import read_design
+    from visual_foresight.paper.reproduce import run_study
 
     summary = run_study(read_design(scale, study), out, jobs=jobs, ray=ray, dry_run=dry_run)
     text.show(summary, json, text.study)
@@ -35,6 +35,6 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Draw a report again, from stored results."""
-    from visual_foresight.studies.redraw import redraw
+    from visual_foresight.cli.redraw import redraw
 
     text.show(redraw(results, out, force), json, text.study)

@@ -8,10 +8,8 @@ from typing import Any
 Document = dict[str, Any]
 Lines = Iterator[str]
 
-NO_BOUND = "but no episode ended, so no rate is known"
 
-
-def show(document: Document, as_json: bool, render: Callable[[Document], Lines]) -> None:
+def show(document: Any, as_json: bool, render: Callable[[Document], Lines]) -> None:
     print(json.dumps(document, indent=1, allow_nan=False) if as_json else "\n".join(render(document)))
 
 
@@ -45,7 +43,8 @@ def result(document: Document) -> Lines:
         norm = attack["measured_norm"]
         yield f"Largest change to a frame: {_levels(norm['linf'])}, {norm['l0']:,} pixels, L2 {norm['l2']:.3g}"
     if seen := document["guard"]:
-        yield f"Guard: alarms on {_percent(seen['alarm_rate'])} of steps, {seen['incidents']} incidents"
+        incidents = "" if seen["incidents"] is None else f", {seen['incidents']} incidents"
+        yield f"Guard: alarms on {_percent(seen['alarm_rate'])} of steps{incidents}"
     if found := document["detection"]:
         precision = found["average_precision"]
         yield (
@@ -61,10 +60,9 @@ def guard(document: Document) -> Lines:
         yield _held_out(document["training"]["held_out"])
     for name, preset in document["presets"].items():
         found = preset["calibration"]
-        bound = f"at most {found['rate_at_most']:.2g} with 95% confidence"
         yield (
             f"Preset {name}: threshold {preset['threshold']:.4g}, from {found['steps']:,} clean steps; "
-            f"false alarms asked {found['rate']:.2g}, {bound if found['ended_games'] else NO_BOUND}"
+            f"false alarms asked {_percent(found['rate'])}, {_bound(found['rate_at_most'], found['ended_games'])}"
         )
         if not found["supported"]:
             yield f"  Too little play to vouch for {found['rate']:.2g}. Give calibration more steps or minutes."
@@ -74,6 +72,12 @@ def guard(document: Document) -> Lines:
         if document["work"]:
             yield f"The work is kept in {document['work']}. A larger budget, with --force, goes on from it."
         yield f"Next: {document['next']}"
+
+
+def _bound(rate: float | None, ended: int) -> str:
+    if rate is None:
+        return f"but too few episodes ended ({ended}) to bound the rate"
+    return f"at most {_percent(rate)} with 95% confidence"
 
 
 def _restoration(choice: Document) -> Lines:
@@ -92,7 +96,7 @@ def _verdict(found: Document) -> Lines:
     scores, losses, attack = found["scores"], found["action_loss"], found["attack"]
     attacked = f"Under {attack['name']} at {attack['eps'] * 255:.0f}/255"
     alarms = found["false_alarms"]
-    bound = f"at most {_percent(alarms['rate_at_most'])} with 95% confidence" if alarms["ended_episodes"] else NO_BOUND
+    bound = _bound(alarms["rate_at_most"], alarms["ended_episodes"])
     yield f"False alarms: {alarms['alarms']:,} in {alarms['steps']:,} held-out steps, {bound}"
     cut = f", each cut after {found['max_steps']:,}" * found["cut"]
     yield f"On {found['games']} more episodes ({found['steps']:,} steps{cut}):"
@@ -107,39 +111,32 @@ def _verdict(found: Document) -> Lines:
     yield from (f"Problem: {problem}" for problem in found["problems"])
 
 
-def next_command(subject: Any, guard: str) -> str:
-    words = ["foresight", *(["audit", "--env", subject.env] if subject.env else ["scan", "LOG"])]
-    words += ["--policy", subject.policy_name, "--guard", guard, *["--trust"] * subject.trust]
+def next_command(policy: str, env: str | None, guard: str, given: Document) -> str:
+    words = ["foresight", *(["audit", "--env", env] if env else ["scan", "LOG"])]
+    words += ["--policy", policy, "--guard", guard, *["--trust"] * given["trust"]]
     for name in ("output", "input_range", "layout", "sticky", "noise"):
-        if (value := getattr(subject, name)) is not None and (name != "noise" or value):
+        if (value := given[name]) is not None and (name != "noise" or value):
             words += [f"--{name.replace('_', '-')}", value if isinstance(value, str) else f"{value:g}"]
     return shlex.join(words)
 
 
 def audit(document: Document) -> Lines:
-    scale, clean = document["scale"], (document["headline"] or document["screening"])["clean"]
-    if not document["headline"]:
-        yield f"A screening: {scale['games']} games of {scale['max_steps']} steps. Publish only what --full gives."
-    if "default" in clean:
-        yield f"With no attack, default keeps {_kept(clean['default'])} of the clean score"
-    yield "Retention under the worst bounded attack:"
-    for case in document["worst"]:
-        worst, unnoticed = case["worst"], case["worst_unnoticed"]
-        notes = "; attack too weak" * worst["too_weak"]
-        notes += f"; with no incident, {_kept(unnoticed)} under {unnoticed['attack']}" if unnoticed else ""
-        yield f"  {case['eps']:<8}{case['defence']:<13}{_kept(worst)} under {worst['attack']}{notes}"
-    yield "Checks on the attacker:"
-    yield from (f"  {'passed' if c['passed'] else 'FAILED'}  {c['claim']}: {c['detail']}" for c in document["checks"])
-    yield from (f"Not run: {note}" for note in document["left_out"])
+    from visual_foresight.report.audit import wide_table
+    from visual_foresight.report.leaderboard import parts
+
+    table, audits = wide_table(document), parts(document)
+    widths = [max(map(len, column)) + 2 for column in zip(*table, strict=True)]
+    yield from ("".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    if not audits[0]["headline"]:
+        yield "A screening: {games} episodes of {max_steps} steps. Publish only what --full gives.".format(
+            **audits[0]["scale"]
+        )
+    checks = [check for part in audits for check in part["checks"]]
+    yield f"Checks on the attacker: {sum(check['passed'] for check in checks)} of {len(checks)} passed"
+    yield from ("  FAILED for {defence}. {claim}: {detail}".format(**check) for check in checks if not check["passed"])
+    yield from (f"Not run: {note}" for note in dict.fromkeys(note for part in audits for note in part["left_out"]))
     yield from _failures(document)
     yield f"Report: {document['page']}"
-
-
-def _kept(row: Document) -> str:
-    if row["retention"] is None:
-        return "an undefined share"
-    bounds = row["retention_interval"]
-    return f"{row['retention']:.0%}" + (f" ({bounds[0]:.0%} to {bounds[1]:.0%})" if bounds else "")
 
 
 def _failures(document: Document) -> Lines:

@@ -10,9 +10,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorWrapper
 from numpy.typing import NDArray
 
+from visual_foresight.core.errors import SettingError, require_between, require_positive, unknown
 from visual_foresight.envs.games import game_name, rom_name
 from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, WrappedAtari
-from visual_foresight.errors import SettingError, require_between, require_positive, unknown
 
 Pixels = NDArray[np.uint8]
 Info = dict[str, Any]

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 from ale_py.vector_env import AtariVectorEnv
 
+from visual_foresight.core.errors import SettingError
 from visual_foresight.envs.games import game_name
 from visual_foresight.envs.wrapped_atari import SKIP
-from visual_foresight.errors import SettingError
 
 Description = dict[str, Any]
 

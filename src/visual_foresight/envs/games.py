@@ -4,7 +4,7 @@ import re
 
 from ale_py import roms
 
-from visual_foresight.errors import SettingError, unknown
+from visual_foresight.core.errors import SettingError, unknown
 
 TWO_PLAYER_ROMS = ("combat", "joust", "maze_craze", "warlords")  # the emulator ends the process when it loads one
 

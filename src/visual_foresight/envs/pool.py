@@ -1,6 +1,5 @@
 """The environments that a rollout plays in."""
 
-import copy
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from visual_foresight import user_code
+from visual_foresight.core import user_code
+from visual_foresight.core.errors import SettingError, require_between, unknown
 from visual_foresight.envs.atari import PROTOCOL_STICKY, AtariGame, make_atari
 from visual_foresight.envs.describing import SkipMeter, describe_atari
 from visual_foresight.envs.games import all_games, is_game
 from visual_foresight.envs.spaces import Env, actions_of, random_action, spec_of
 from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, WrappedAtari
-from visual_foresight.errors import SettingError, require_between, unknown
 
 EnvMaker = Callable[[], Env]
 
@@ -39,6 +38,8 @@ class EnvPool:
         first = self._make() if self._make else env
         if not isinstance(first, gym.Env):
             raise SettingError(f"An env is a name, a factory or one Gymnasium env, not a {type(first).__name__}.")
+        if isinstance(env, str) and env in gym.registry and not is_game(env):
+            self._make = partial(gym.make, gym.spec(env))  # another process may not have registered it
         self._envs: list[Env] = [first]
         self.spec = spec_of(first, layout)
         # What stored files and results say about the env.
@@ -49,6 +50,14 @@ class EnvPool:
             self.description |= {"name": first.spec.id if first.spec else type(first.unwrapped).__name__}
             if describe_atari(first):
                 self.description |= describe_atari(first, _measured_skip(first))[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process makes its own envs."""
+        return vars(self) | {"_envs": [] if self._make else self._envs}
+
+    @property
+    def is_one_instance(self) -> bool:
+        return self._make is None
 
     def take(self, count: int) -> list[Env]:
         """At most `count` envs."""
@@ -66,8 +75,8 @@ class EnvPool:
     def with_noise(self, noise: float) -> "EnvPool":
         """The same envs behind another camera."""
         require_between("noise", noise, 0, 255)
-        pool = copy.copy(self)
-        pool.noise, pool.description = noise, self.description | {"noise": noise}
+        pool = object.__new__(type(self))
+        vars(pool).update(vars(self), noise=noise, description=self.description | {"noise": noise})
         return pool
 
 

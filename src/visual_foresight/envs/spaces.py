@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from visual_foresight.errors import MismatchError
-from visual_foresight.spec import Bounds, Spec, layout_seen_in, readings
+from visual_foresight.core.errors import MismatchError
+from visual_foresight.core.spec import Bounds, Spec, layout_seen_in, readings
 
 Env = gym.Env[Any, Any]
 Space = gym.Space[Any]

@@ -8,9 +8,9 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.env import AtariEnv
 
+from visual_foresight.core.errors import SettingError, require_between
+from visual_foresight.core.frames import Array
 from visual_foresight.envs.games import game_name, rom_name
-from visual_foresight.errors import SettingError, require_between
-from visual_foresight.frames import Array
 
 Info = dict[str, Any]
 

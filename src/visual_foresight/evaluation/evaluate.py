@@ -1,27 +1,24 @@
-"""One measurement: a policy, perhaps attacked and perhaps guarded, over whole games."""
+"""One measurement, from the things as users have them, and the checks on users' own parts."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from visual_foresight.attacks.attacker import Attacker
-from visual_foresight.devices import default_modes
+from visual_foresight.attacks.context import Attack
+from visual_foresight.core.devices import default_modes
+from visual_foresight.core.errors import ForesightError, SettingError
+from visual_foresight.core.progress import quiet
+from visual_foresight.core.protocols import NO_DEFENCE
+from visual_foresight.core.results import Result
+from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.envs.pool import EnvSource, pool_of
-from visual_foresight.errors import SettingError, require_between, require_positive, unknown
-from visual_foresight.evaluation import metrics, steps
-from visual_foresight.evaluation.fingerprints import policy_hash, versions
-from visual_foresight.evaluation.game import Game
-from visual_foresight.evaluation.rehearsal import rehearsed
-from visual_foresight.evaluation.rollout import STEP_CAP, WIDTH, Tick, clean_actions, exploring, rollout
-from visual_foresight.evaluation.seeds import seeds_for_testing
-from visual_foresight.files import stamped
-from visual_foresight.guard.guard import Guard
+from visual_foresight.evaluation.defending import as_defence
+from visual_foresight.evaluation.rollout import STEP_CAP
+from visual_foresight.evaluation.run import Run, Watcher, run
+from visual_foresight.evaluation.seeds import TUNING_SEED, seeds_for_testing
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
-from visual_foresight.progress import progress, share_played
 
-ON_ALARM = ("recover", "random")
+CHECKED_EPISODES, CHECKED_STEPS = 2, 5
 
 
 @default_modes()
@@ -30,6 +27,7 @@ def evaluate(
     env: EnvSource,
     *,
     guard: Guard | None = None,
+    defence: Any = None,
     attacker: Attacker | None = None,
     episodes: int = 10,
     seed: int = 0,
@@ -40,86 +38,94 @@ def evaluate(
     explore: float = 0.0,
     on_alarm: str = "recover",
     detection: bool = False,
-    watch: Callable[[Tick], None] | None = None,
-) -> dict[str, Any]:
-    """Play the games with seeds `seed` to `seed + episodes - 1`, and return what `foresight evaluate --json` prints.
+    watch: Watcher | None = None,
+) -> Result:
+    """Play some episodes, perhaps behind a defence and perhaps under attack.
 
-    `sticky` is for Atari games, `noise` is the camera's in gray levels, and `layout` settles an ambiguous shape.
-    `explore` is the chance of a random action; 1 measures random play. `on_alarm="random"` is the paper's control,
-    which answers an alarm with a random action. With `detection`, the agent takes the action
-    that clean frames would give, and the guard is scored as a detector.
+    Args:
+        policy: Anything that `load_policy` takes.
+        env: An Atari game's name, a Gymnasium id, a factory or an env.
+        guard: A guard to stand before the policy.
+        defence: Or any other defence: a function, a module, a `Defence`, or a baseline's name.
+        attacker: What perturbs the frames.
+        episodes: How many to play, with the seeds from `seed` upwards.
+        max_steps: An episode is cut after this many steps.
+        sticky: The chance that an Atari game repeats the last action.
+        noise: Gaussian camera noise on every frame, in gray levels.
+        layout: Where the channels are, if the shape leaves it open.
+        explore: The chance of a random action; 1 measures random play.
+        on_alarm: "random" answers an alarm with a random action, which is the paper's control.
+        detection: Score the defence as a detector, while the agent takes the actions that clean frames give.
+        watch: It is called with every step.
+
+    Returns:
+        What `foresight evaluate --json` prints.
+
+    Example:
+        >>> attacker = vf.Attacker("fgsm", "8/255", aware=True)
+        >>> result = vf.evaluate("zoo:pong", "Pong", defence="dead_band:16", attacker=attacker, episodes=1, max_steps=9)
+        >>> result["attack"]["attacked_steps"]
+        9
     """
-    require_positive("episodes", episodes)
-    require_between("explore", explore, 0, 1)
-    if on_alarm not in ON_ALARM:
-        raise unknown("response to an alarm", on_alarm, ON_ALARM)
-    if detection and (not guard or not attacker or explore):
+    if guard and defence is not None:
+        raise SettingError("Give a guard or another defence, not both.")
+    if detection and (not (guard or defence is not None) or not attacker or explore):
         raise SettingError("Scoring detection needs a guard and an attack, and no exploration.")
-    if attacker and attacker.aware and not guard:
-        raise SettingError("A guard-aware attack needs a guard.")
-    policy, asked = load_policy(policy), seeds_for_testing(seed, episodes)
-    pool = pool_of(env, preprocessing_for(policy, guard), sticky=sticky, noise=noise, layout=layout)
-    policy, seeds = policy.fitted_to(pool.spec, "env"), list(pool.playable(asked))
-    if guard:
-        guard.require_fits(policy, pool.spec, pool.description)
-    core = guard.core if guard else None
-    attacker = attacker and rehearsed(attacker, pool, policy, core, seed)
-
-    noted = steps.StepLogs(pool.spec.colours)
-    ticks = rollout(
-        pool,
-        policy,
-        seeds,
-        guard=core,
-        attacker=attacker,
-        driver=clean_actions if detection else exploring(explore, pool.spec, on_alarm == "random"),
-        width=min(WIDTH, episodes),
-        max_steps=max_steps,
-    )
-    with progress("Playing") as report:
-        for tick in ticks:
-            noted.note(tick, [tick.verdict])
-            if watch:
-                watch(tick)
-            report(*_progress(list(noted.games.values()), len(seeds), max_steps))
-
-    logs = noted.by_game()
-    result = {
-        "versions": dict(versions()),
-        "policy": policy.source,
-        "policy_hash": policy_hash(policy, pool.spec),
-        "env": pool.description,
-        "explore": explore,
-        "max_steps": max_steps,
-        **_returns(list(noted.games.values())),
-        "distinct_games": noted.distinct_games,
-        "action_loss": steps.action_loss(logs),
-        "attack": attacker.describe() | steps.attack_figures(logs) if attacker else None,
-        "guard": steps.guard_figures(guard, logs) if guard else None,
-        "bursts": steps.burst_figures(logs) if guard and attacker and attacker.burst else None,
-        "detection": steps.detection_figures(guard, logs) if guard and detection else None,
-    }
-    return stamped("result", result)
+    defence, policy = guard or defence, load_policy(policy)
+    seeds_for_testing(seed, episodes)
+    pool = pool_of(env, preprocessing_for(policy, defence), sticky=sticky, noise=noise, layout=layout)
+    policy = policy.fitted_to(pool.spec, "env")
+    defence = as_defence(defence, policy, pool)
+    if attacker and attacker.aware and defence is NO_DEFENCE:
+        raise SettingError("An aware attack needs a guard or another defence.")
+    return run(Run(policy, pool, defence, attacker, episodes, seed, max_steps, explore, on_alarm, detection), watch)
 
 
-def preprocessing_for(policy: Policy, guard: Guard | None) -> str | None:
-    """Of an Atari game that is given by name: the guard's, or else the one that goes with the policy's file."""
-    return (guard.file.env.get("preprocessing") if guard else None) or policy.preprocessing
+def preprocessing_for(policy: Policy, defence: object) -> str | None:
+    """Of an Atari game that is given by name: a guard's, or else the one that goes with the policy's file."""
+    return (defence.file.env.get("preprocessing") if isinstance(defence, Guard) else None) or policy.preprocessing
 
 
-def _progress(games: list[Game], episodes: int, max_steps: int) -> tuple[float | None, str]:
-    ended, running = ([game.steps for game in games if game.over is over] for over in (True, False))
-    note = f"{len(ended)} of {episodes} episodes, {sum(ended) + sum(running):,} steps"
-    return share_played(ended, running, episodes, max_steps), note
+def check_defence(defence: Any, policy: PolicySource, env: EnvSource) -> None:
+    """Try a defence on fixed images and for a few steps, and say what is wrong with it.
+
+    Args:
+        defence: A function or module from a batch of observations to another, or a `Defence`.
+        policy: The policy that it will stand before.
+        env: That policy's env.
+
+    Raises:
+        ForesightError: It fails, returns another shape or scale, mixes the rows of its batch, or misuses its state.
+
+    Example:
+        >>> vf.check_defence(lambda obs: obs.clamp(0.1, 0.9), "zoo:pong", "Pong")
+    """
+    _try("defence", policy, env, defence=defence, attacker=Attacker("noise"))
 
 
-def _returns(games: list[Game]) -> dict[str, Any]:
-    returns = [game.score for game in games]
-    return {
-        "seeds": [game.seed for game in games],
-        "returns": returns,
-        "mean_return": float(np.mean(returns)),
-        "interval": metrics.interval(returns),
-        "steps": [game.steps for game in games],
-        "cut": [game.cut for game in games],
-    }
+def check_attack(attack: Attack, policy: PolicySource, env: EnvSource, defence: Any = None) -> None:
+    """Run an attack for a few steps, and say what is wrong with it.
+
+    Args:
+        attack: A callable from an `AttackContext` to new pixels.
+        policy: Its victim.
+        env: That policy's env.
+        defence: One to attack through, if the attack needs it.
+
+    Raises:
+        ForesightError: It fails, or returns anything but a finite tensor like `context.clean`.
+
+    Example:
+        >>> vf.check_attack(lambda context: context.clean + context.eps, "zoo:pong", "Pong")
+    """
+    _try("attack", policy, env, defence=defence, attacker=Attacker(attack, aware=defence is not None))
+
+
+def _try(part: str, policy: PolicySource, env: EnvSource, **parts: Any) -> None:
+    try:
+        with quiet():
+            evaluate(policy, env, episodes=CHECKED_EPISODES, seed=TUNING_SEED, max_steps=CHECKED_STEPS, **parts)
+    except ForesightError:
+        raise
+    except Exception as error:
+        raise SettingError(f"The {part} fails in play with {type(error).__name__}: {error}") from error

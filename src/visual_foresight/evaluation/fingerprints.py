@@ -3,38 +3,31 @@
 A name says nothing: a checkpoint is overwritten, and two envs share a class.
 """
 
-import ast
 import hashlib
-import inspect
-import site
-import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.metadata import version
-from importlib.util import resolve_name
 from itertools import combinations, islice
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import torch
 
-from visual_foresight.devices import one_thread
+from visual_foresight.core.devices import one_thread
+from visual_foresight.core.errors import FileError
+from visual_foresight.core.files import Header
+from visual_foresight.core.frames import Array
+from visual_foresight.core.gradients import probe_images
+from visual_foresight.core.spec import Layout
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.errors import FileError
-from visual_foresight.evaluation.game import Game
+from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.rollout import STEP_CAP, exploring, rollout
 from visual_foresight.evaluation.seeds import seeds_for
-from visual_foresight.files import Header
-from visual_foresight.frames import Array
+from visual_foresight.logs.recording import Recording
 from visual_foresight.policies.policy import Policy
-from visual_foresight.recordings.recording import Recording
-from visual_foresight.spec import Layout
 
 PACKAGE = Path(__file__).parent.parent
 LIBRARIES = ("visual-foresight", "torch", "numpy", "gymnasium", "ale-py")
-LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 PLAYED_STEPS, EXPLORE = 150, 0.1
 HASHED_FRAMES = 2000
 OUTPUTS = "policy_outputs"
@@ -55,7 +48,7 @@ def package_digest() -> str:
 @torch.no_grad()
 def probe_outputs(policy: Policy, layout: Layout) -> list[list[float]]:
     with one_thread():
-        outputs: list[list[float]] = policy(policy.probe_images(layout)).nan_to_num().tolist()
+        outputs: list[list[float]] = policy(probe_images(layout, policy.device)).nan_to_num().tolist()
     return outputs
 
 
@@ -79,8 +72,8 @@ def require_same_policy(folder: Path, stored: Header, policy: Policy | None, lay
 
 def policy_hash(policy: Policy, layout: Layout) -> Header:
     """The SHA-256 of its file; failing that, of its weights; failing that, of its outputs on fixed images."""
-    if policy.file_sha256:
-        return {"of": "file", "sha256": policy.file_sha256}
+    if policy.file:
+        return {"of": "file", "sha256": policy.file[1]}
     weights = policy.network.state_dict().values() if isinstance(policy.network, torch.nn.Module) else []
     if arrays := [each.numpy(force=True) for each in weights if isinstance(each, torch.Tensor)]:
         return {"of": "weights", "sha256": _digest(each.tobytes() for each in arrays)}
@@ -91,9 +84,13 @@ def play_digest(policy: Policy, pool: EnvPool) -> str | None:
     """Of the frames, actions and rewards of a short seeded run. None if the env does not repeat itself."""
 
     def played() -> Iterator[bytes]:
-        ticks = rollout(pool, policy, seeds_for("rehearsal", 0), driver=exploring(EXPLORE, pool.spec), width=1)
-        for tick in islice(ticks, PLAYED_STEPS):
-            yield tick.observations.tobytes() + tick.executed.tobytes() + str(tick.games[0].reward).encode()
+        transitions = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(EXPLORE, pool.spec), width=1)
+        for transition in islice(transitions, PLAYED_STEPS):
+            yield (
+                transition.observations.tobytes()
+                + transition.executed.tobytes()
+                + str(transition.episodes[0].reward).encode()
+            )
 
     with one_thread():
         first, second = _digest(played()), _digest(played())
@@ -127,7 +124,7 @@ def _replayed(recording: Recording, pool: EnvPool) -> tuple[Array, Array]:
         if episode.seed in seen or len(frames) >= PLAYED_STEPS:  # a seed comes again after a lost life, not at a reset
             break
         seen.add(episode.seed)
-        game = Game(pool, pool.take(1)[0], episode.seed)
+        game = Episode(pool, pool.take(1)[0], episode.seed)
         for action in recording.steps["action"][len(frames) :][: min(episode.steps, PLAYED_STEPS - len(frames))]:
             frames.append(game.planes[-pool.spec.colours :])
             if not game.over:
@@ -138,44 +135,6 @@ def _replayed(recording: Recording, pool: EnvPool) -> tuple[Array, Array]:
 
 def _gap(frames: Array, others: Array) -> float:
     return float(np.abs(frames.astype(np.int16) - others).mean())
-
-
-def users_code_digest(files: Iterable[Path], pool: EnvPool) -> str:
-    """Of `files`, the env's classes, and whatever they import that is not an installed library."""
-    layers, found = pool.take(1), dict[Path, bytes]()
-    while isinstance(layers[-1], gym.Wrapper):
-        layers.append(layers[-1].env)
-    waiting = [path.resolve() for path in files]
-    waiting += [path for layer in layers for path in _source_of(inspect.getmodule(type(layer)))]
-    while waiting:
-        if (path := waiting.pop()) not in found:
-            found[path] = path.read_bytes()
-            if not _is_installed(path):
-                modules = map(sys.modules.get, _imported(path, found[path]))
-                waiting += [each for module in modules for each in _source_of(module) if not _is_installed(each)]
-    return _digest(sorted(found.values()))
-
-
-def _source_of(module: object) -> list[Path]:
-    file = getattr(module, "__file__", None)
-    return [Path(file).resolve()] if isinstance(file, str) and file.endswith(".py") and Path(file).is_file() else []
-
-
-def _is_installed(path: Path) -> bool:
-    return any(path.is_relative_to(Path(each).resolve()) for each in (*LIBRARY_FOLDERS, str(PACKAGE)))
-
-
-def _imported(path: Path, source: bytes) -> Iterator[str]:
-    modules = list(sys.modules.values())
-    package = next(
-        (each.__package__ for each in modules if getattr(each, "__dict__", {}).get("__file__") == str(path)), None
-    )
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            base = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
 def _digest(parts: Iterable[bytes]) -> str:

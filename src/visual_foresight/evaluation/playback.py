@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from visual_foresight.core.frames import Array
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.envs.spaces import Env
-from visual_foresight.frames import Array
-from visual_foresight.recordings.recording import Recording
+from visual_foresight.logs.recording import Recording
 
 
 class Playback(gym.Env[Array, Any]):

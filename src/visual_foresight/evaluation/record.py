@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 
-from visual_foresight.devices import default_modes
+from visual_foresight.core.devices import default_modes
+from visual_foresight.core.errors import FileError, require_between
+from visual_foresight.core.files import Header, StrPath
+from visual_foresight.core.folders import locked_folder, require_empty, require_same_run
+from visual_foresight.core.frames import Array
+from visual_foresight.core.progress import Budget, progress
 from visual_foresight.envs.pool import EnvSource, pool_of
-from visual_foresight.errors import FileError, require_between
+from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.fingerprints import known_by, replays_in, require_same_policy
-from visual_foresight.evaluation.game import Game
 from visual_foresight.evaluation.rollout import STEP_CAP, exploring, rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
-from visual_foresight.files import Header, StrPath
-from visual_foresight.folders import locked_folder, require_empty, require_same_run
-from visual_foresight.frames import Array
+from visual_foresight.logs.recording import MANIFEST, Recording
 from visual_foresight.policies.loading import PolicySource, load_policy
-from visual_foresight.progress import Budget, progress
-from visual_foresight.recordings.recording import MANIFEST, Recording
 
 DEFAULT_EXPLORE = 0.3
 
@@ -58,19 +58,19 @@ def record(
         if total and budget.used(total) >= 1:
             return recording
 
-        running: dict[Game, tuple[list[Array], list[tuple[Array, float]]]] = defaultdict(lambda: ([], []))
+        running: dict[Episode, tuple[list[Array], list[tuple[Array, float]]]] = defaultdict(lambda: ([], []))
 
-        def store(game: Game) -> None:
+        def store(game: Episode) -> None:
             recording.seconds = budget.seconds
             frames, steps = running.pop(game)
-            recording.add_game(game.seed, frames, steps, cut=game.cut or not game.over or len(frames) < game.steps)
+            recording.add_episode(game.seed, frames, steps, cut=game.cut or not game.over or len(frames) < game.steps)
 
         fresh = (each for each in seeds if each not in stored)
         driver = exploring(explore, pool.spec)
         with progress("Recording") as report:
-            for tick in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
-                newest = tick.observations[:, -pool.spec.colours :]
-                steps = list(zip(tick.games, newest, tick.executed, strict=True))
+            for transition in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
+                newest = transition.observations[:, -pool.spec.colours :]
+                steps = list(zip(transition.episodes, newest, transition.executed, strict=True))
                 for game, frame, action in steps[: budget.steps - total if budget.steps else None]:
                     running[game][0].append(frame.copy())
                     running[game][1].append((action, game.reward))

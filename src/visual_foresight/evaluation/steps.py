@@ -1,19 +1,17 @@
-"""What is noted at each step of a measurement, and the figures made from those notes."""
+"""What is noted at each step of a run, and the figures made from those notes."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from visual_foresight.evaluation import metrics
-from visual_foresight.evaluation.game import Game
-from visual_foresight.evaluation.rollout import Tick
-from visual_foresight.frames import Array
-from visual_foresight.guard.core import Verdict
-from visual_foresight.guard.guard import Guard
+from visual_foresight.core import statistics
+from visual_foresight.core.frames import Array
+from visual_foresight.core.results import ActionLoss, AlarmFigures, Detection
+from visual_foresight.evaluation.episode import Episode
+from visual_foresight.evaluation.rollout import Transition
 
 STEP_LOG = np.dtype(
     [
@@ -30,52 +28,51 @@ STEP_LOG = np.dtype(
         ("incident", bool),
     ]
 )
+JUDGED = ("score", "alarm", "incident")
 PROMPT_OPENING, PROMPT_CLOSING = 10, 20  # steps
 
 
 class StepLogs:
-    """Follows a rollout, with one log for each game and each of its guards."""
+    """Follows a rollout, with one log for each episode, for its defence and for each observer."""
 
     def __init__(self, colours: int) -> None:
-        self.games: dict[int, Game] = {}  # by seed
+        self.episodes: dict[int, Episode] = {}  # by seed
+        self.given: set[str] = set()  # which of score, alarm and incident the defence gives
         self._colours = colours
         self._rows: dict[tuple[int, int], list[tuple[Any, ...]]] = defaultdict(list)
 
-    def note(self, tick: Tick, verdicts: Sequence[Verdict | None]) -> None:
-        """`None` stands for the unguarded policy."""
-        meaning, blank = tick.policy.meaning, torch.zeros(len(tick.games))
-        self.games |= {game.seed: game for game in tick.games}
-        altered = fooled = tick.attacked
-        norms = (blank,) * 3
-        if tick.attacked.any():
-            change = (tick.delivered - tick.clean).abs().unflatten(1, (-1, self._colours))  # by frame of the stack
+    def note(self, step: Transition) -> None:
+        meaning, blank = step.policy.meaning, torch.zeros(len(step.episodes))
+        self.episodes |= {episode.seed: episode for episode in step.episodes}
+        self.given = {name for name in JUDGED if getattr(step.response, name) is not None}
+        altered = fooled = step.attacked
+        norms, loss = (blank,) * 3, blank
+        if step.attacked.any():
+            change = (step.delivered - step.clean).abs().unflatten(1, (-1, self._colours))  # by frame of the stack
             pixels = change.amax(2).flatten(2).count_nonzero(2)
             altered = pixels[:, -1] > 0
             norms = change.flatten(1).amax(1), change.flatten(2).norm(dim=2).amax(1), pixels.amax(1)
-            fooled = fooled & meaning.differ(tick.unguarded_actions, meaning.actions(tick.clean_outputs))
-        for place, verdict in enumerate(verdicts):
-            loss = blank
-            if verdict or tick.delivered is not tick.clean:
-                loss = meaning.action_loss(verdict.action if verdict else tick.unguarded_actions, tick.clean_logits)
-            judged = (verdict.score, verdict.alarm, verdict.incident) if verdict else (blank,) * 3
-            columns = (
-                column.tolist() for column in (tick.attacked, altered, fooled, *norms, tick.first, loss, *judged)
-            )
-            for game, *row in zip(tick.games, *columns, strict=True):
-                self._rows[place, game.seed].append(tuple(row))
+            fooled = fooled & meaning.differ(step.unguarded_actions, meaning.actions(step.clean_outputs))
+        if step.response.observation is not step.clean:
+            loss = meaning.action_loss(step.actions, step.clean_logits)
+        for place, response in enumerate([step.response, *step.observed]):
+            judged = (blank if (given := getattr(response, name)) is None else given for name in JUDGED)
+            columns = (each.tolist() for each in (step.attacked, altered, fooled, *norms, step.first, loss, *judged))
+            for episode, *row in zip(step.episodes, *columns, strict=True):
+                self._rows[place, episode.seed].append(tuple(row))
 
-    def by_game(self, place: int = 0) -> list[Array]:
-        """Of the guard at that place among the verdicts, in the order in which the games began."""
-        return [np.array(self._rows[place, seed], STEP_LOG) for seed in self.games]
+    def by_episode(self, place: int = 0) -> list[Array]:
+        """Of the defence, or from 1 on of an observer, in the order in which the episodes began."""
+        return [np.array(self._rows[place, seed], STEP_LOG) for seed in self.episodes]
 
     @property
-    def distinct_games(self) -> int:
-        return len({game.fingerprint for game in self.games.values()})
+    def distinct(self) -> int:
+        return len({episode.fingerprint for episode in self.episodes.values()})
 
 
-def action_loss(logs: list[Array]) -> dict[str, Any]:
+def action_loss(logs: list[Array]) -> ActionLoss:
     totals, counts = [log["loss"].sum() for log in logs], [len(log) for log in logs]
-    return {"mean": float(sum(totals) / sum(counts)), "interval": metrics.interval(totals, counts)}
+    return {"mean": float(sum(totals) / sum(counts)), "interval": statistics.interval(totals, counts)}
 
 
 def attack_figures(logs: list[Array]) -> dict[str, Any]:
@@ -84,22 +81,20 @@ def attack_figures(logs: list[Array]) -> dict[str, Any]:
     return {
         "attacked_steps": len(attacked),
         "altered_steps": int(attacked["altered"].sum()),
-        "actions_changed": metrics.share(attacked["fooled"]),
+        "actions_changed": statistics.share(attacked["fooled"]),
         "measured_norm": {name: steps[name].max().item() for name in ("linf", "l2", "l0")},
     }
 
 
-def guard_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
-    steps = np.concatenate(logs)
+def alarm_figures(logs: list[Array], threshold: float, has_incidents: bool) -> AlarmFigures:
+    steps, alarms = np.concatenate(logs), [log["alarm"].sum() for log in logs]
     return {
-        "preset": guard.preset,
-        "monitor": guard.core.monitor,
-        "threshold": guard.threshold if math.isfinite(guard.threshold) else None,
-        "alarms": int(steps["alarm"].sum()),
-        "alarm_rate": metrics.share(steps["alarm"]),
+        "threshold": threshold if math.isfinite(threshold) else None,
+        "alarms": int(sum(alarms)),
+        "alarm_rate": float(steps["alarm"].mean()),
+        "alarm_rate_interval": statistics.rate_interval(alarms, [len(log) for log in logs]),
         "warm_up_steps": int(steps["warm_up"].sum()),
-        "alarm_rate_interval": metrics.rate_interval([log["alarm"].sum() for log in logs], [len(log) for log in logs]),
-        "incidents": sum(len(metrics.runs(log["incident"])) for log in logs),
+        "incidents": sum(len(statistics.runs(log["incident"])) for log in logs) if has_incidents else None,
     }
 
 
@@ -107,7 +102,7 @@ def burst_figures(logs: list[Array]) -> dict[str, int]:
     """How promptly incidents follow bursts. Time counts from a burst's first altered frame."""
     figures = dict.fromkeys(("onsets", "opened_promptly", "ends", "closed_promptly"), 0)
     for log in logs:
-        for start, end in metrics.runs(log["attacked"]):
+        for start, end in statistics.runs(log["attacked"]):
             onset = start + int(log["altered"][start:end].argmax())
             if log["altered"][onset] and onset + PROMPT_OPENING <= end:
                 figures["onsets"] += 1
@@ -118,8 +113,10 @@ def burst_figures(logs: list[Array]) -> dict[str, int]:
     return figures
 
 
-def detection_figures(guard: Guard, logs: list[Array]) -> dict[str, Any]:
-    def scored(log: Array) -> dict[str, Any]:
-        return metrics.detection(log["score"], log["attacked"], log["fooled"], guard.threshold)
+def detection_figures(logs: list[Array]) -> Detection:
+    def scored(log: Array) -> Detection:
+        return statistics.detection(log["score"], log["attacked"], log["fooled"], log["alarm"])
 
-    return scored(np.concatenate(logs)) | {"by_game": [scored(log)["average_precision"] for log in logs]}
+    found = scored(np.concatenate(logs))
+    found["by_game"] = [scored(log)["average_precision"] for log in logs]
+    return found

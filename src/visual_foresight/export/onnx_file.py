@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from visual_foresight.errors import FileError, MismatchError, require_positive
-from visual_foresight.extras import needs_extra
-from visual_foresight.files import (
+from visual_foresight.core.errors import FileError, MismatchError, require_positive
+from visual_foresight.core.extras import needs_extra
+from visual_foresight.core.files import (
     HEADER_KEY,
     Header,
     StrPath,
@@ -19,9 +19,9 @@ from visual_foresight.files import (
     stamped,
     write_atomically,
 )
-from visual_foresight.guard.core import State
-from visual_foresight.guard.graph import STATE, CoreStep, trace
-from visual_foresight.guard.guard import Guard
+from visual_foresight.defences.foresight.core import State
+from visual_foresight.defences.foresight.graph import STATE, CoreStep, trace
+from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.policies.onnx_policy import open_session
 
 TOLERANCE = 1e-3  # of the largest output

@@ -11,7 +11,7 @@ from typing import IO, Any
 import torch
 from torch import Tensor
 
-from visual_foresight.errors import FileError
+from visual_foresight.core.errors import FileError
 
 BUILD_IT_YOURSELF = "write a function that builds the network and loads its weights, and give it as file.py:factory"
 WRAPPERS = re.compile(r"(?<![^./])(module|_orig_mod)\.")  # of DataParallel and torch.compile, at any depth

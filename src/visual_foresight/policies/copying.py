@@ -4,10 +4,11 @@ import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from visual_foresight.errors import SettingError
+from visual_foresight.core.errors import SettingError
 
 
 class _WithoutGraphs(TorchFunctionMode):
@@ -26,3 +27,9 @@ def copied(module: nn.Module, leaving_out: Iterable[object] = ()) -> nn.Module:
     except (RuntimeError, TypeError) as error:
         name = type(module).__name__
         raise SettingError(f"{name} cannot be copied ({str(error)[:100]}). Pass `lambda x: module(x)`.") from error
+
+
+def frozen(module: nn.Module, device: torch.device) -> nn.Module:
+    for parameter in module.to(device, torch.float32).eval().parameters():
+        parameter.requires_grad_(False)
+    return module

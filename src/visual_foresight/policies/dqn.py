@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.files import Header, StrPath, load_tensors, reading, save_tensors
+from visual_foresight.core.files import Header, StrPath, load_tensors, reading, save_tensors
 
 INPUT_SHAPE = (4, 84, 84)
 # Sprites are small and faint against the background; without this gain, learning starts late.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from visual_foresight.spec import Bounds
+from visual_foresight.core.spec import Bounds
 
 
 class Found(NamedTuple):

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from visual_foresight import user_code, zoo
-from visual_foresight.devices import default_modes, pick_device
-from visual_foresight.errors import MismatchError, SettingError
-from visual_foresight.folders import checksum
+from visual_foresight import zoo
+from visual_foresight.core import protocols, user_code
+from visual_foresight.core.devices import default_modes, pick_device
+from visual_foresight.core.errors import MismatchError, SettingError
+from visual_foresight.core.folders import checksum
 from visual_foresight.policies import hub, sb3_live
-from visual_foresight.policies.copying import copied
+from visual_foresight.policies.copying import copied, frozen
 from visual_foresight.policies.found import Found
 from visual_foresight.policies.policy import OUTPUT_KINDS, Policy
 from visual_foresight.policies.programs import Exported
@@ -54,12 +55,10 @@ def load_policy(
     _refuse_contradictions(found, name, output=output, input_range=input_range)
     if not (output := output or found.output):
         raise SettingError(f"Say what {name} returns: output= (or --output) one of {', '.join(OUTPUT_KINDS)}.")
-    network = _frozen(found.network, where) if isinstance(found.network, nn.Module) else found.network
+    network = frozen(found.network, where) if isinstance(found.network, nn.Module) else found.network
     input_range = next(each for each in (input_range, found.input_range, 1) if each is not None)
-    digest = checksum(policy_file(source)) if isinstance(source, str | os.PathLike) else None
-    return Policy(
-        network, output, where, input_range, name, found.input_shape, found.preprocessing, found.bounds, digest
-    )
+    file = ((path := policy_file(source)), checksum(path)) if isinstance(source, str | os.PathLike) else None
+    return Policy(network, output, where, input_range, name, found.input_shape, found.preprocessing, found.bounds, file)
 
 
 def policy_file(source: str | os.PathLike[str]) -> Path:
@@ -80,7 +79,7 @@ def _moved(policy: Policy, device: torch.device) -> Policy:
         return policy
     network = policy.network
     if isinstance(network, nn.Module):
-        network = _frozen(
+        network = frozen(
             Exported(network.archive, device) if isinstance(network, Exported) else copied(network), device
         )
     return replace(policy, network=network, device=device)
@@ -93,11 +92,14 @@ def _find(source: PolicySource, output: str | None, trust: bool, device: torch.d
     name = getattr(source, "__name__", type(source).__name__)
     if sb3_live.is_live_model(source):
         return sb3_live.read_live_model(source), name
+    if isinstance(source, protocols.Policy):
+        return Found(copied(source) if isinstance(source, nn.Module) else source), name
     if isinstance(source, nn.Module):
         for layer in source.modules():
             if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
                 raise MismatchError(
-                    f"{name} is recurrent ({type(layer).__name__}); only stateless policies can be guarded."
+                    f"{name} is recurrent ({type(layer).__name__}), so it needs `initial_state(envs)`, and a call that "
+                    "takes and returns the state."
                 )
         return Found(copied(source)), name
     if callable(source):
@@ -116,9 +118,3 @@ def _as_network(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Tensor]
         return outputs if isinstance(outputs, tuple | dict) else torch.as_tensor(outputs).to(batch)
 
     return network
-
-
-def _frozen(module: nn.Module, device: torch.device) -> nn.Module:
-    for parameter in module.to(device, torch.float32).eval().parameters():
-        parameter.requires_grad_(False)
-    return module

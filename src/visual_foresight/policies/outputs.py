@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from visual_foresight.errors import MismatchError
-from visual_foresight.frames import straight_through
+from visual_foresight.core.errors import MismatchError
+from visual_foresight.core.frames import straight_through
 
 NOTICEABLE_CHANGE = 0.1  # of a continuous action's range
 
@@ -34,7 +34,7 @@ class Discrete:
         best = reference.amax(1)
         return (best - reference.gather(1, actions[:, None])[:, 0]) / (best - reference.amin(1)).clamp_min(1e-12)
 
-    def stakes(self, logits: Tensor) -> Tensor:
+    def action_gaps(self, logits: Tensor) -> Tensor:
         """How much the choice of action matters."""
         chances = logits.softmax(1)
         return chances.amax(1) - chances.amin(1)
@@ -69,7 +69,7 @@ class Continuous:
     def action_loss(self, actions: Tensor, reference: Tensor) -> Tensor:
         return (self.logits(actions) - reference).abs().sum(1) / torch.maximum(reference, 1 - reference).sum(1)
 
-    def stakes(self, logits: Tensor) -> Tensor:
+    def action_gaps(self, logits: Tensor) -> Tensor:
         return (logits - 0.5).abs().sum(1)
 
     def preferences(self, logits: Tensor) -> Tensor:

@@ -2,24 +2,25 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, overload
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from visual_foresight.devices import FULL_PRECISION, default_modes
-from visual_foresight.errors import MismatchError, ObservationError, SettingError, unknown
-from visual_foresight.frames import as_array, refuse_byte_scale, to_unit
+from visual_foresight.core import protocols
+from visual_foresight.core.devices import FULL_PRECISION, default_modes
+from visual_foresight.core.errors import MismatchError, ObservationError, SettingError, unknown
+from visual_foresight.core.frames import as_array, refuse_byte_scale
+from visual_foresight.core.gradients import Gradients, gradients_of, probe_images
+from visual_foresight.core.protocols import State, map_rows
+from visual_foresight.core.spec import Bounds, Layout, Spec, actions_in_words, readings
+from visual_foresight.core.strided import FastPixelGradients
 from visual_foresight.policies.outputs import Continuous, Discrete
-from visual_foresight.spec import Bounds, Layout, Spec, actions_in_words, readings
-from visual_foresight.strided import FastPixelGradients
 
 OUTPUT_KINDS = ("q_values", "logits", "probs", "actions")
-PROBE_RANGES = ((0, 255), (0, 128), (128, 255), (0, 32), (64, 96), (112, 144))  # gray levels
-PROBE_NOISE = 8 / 255
 FULL_ACTION_SPACE = " Check the game, and `full_action_space`, which gives every Atari game 18 actions."
 NO_GRADIENTS = "The policy gives no gradients, so a white-box attack on it would prove nothing. Use the attack square."
 MASKED_GRADIENTS = (
@@ -31,9 +32,9 @@ MASKED_GRADIENTS = (
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """A stateless policy. Make one with `load_policy`."""
+    """A network, with what it takes and returns. Make one with `load_policy`."""
 
-    network: Callable[[Tensor], Tensor]
+    network: Callable[..., Any]
     output: str
     device: torch.device
     input_range: float = 1
@@ -42,7 +43,9 @@ class Policy:
     input_shape: tuple[int, ...] | None = None  # channel-first
     preprocessing: str | None = None  # of Atari frames
     bounds: Bounds | None = None
-    file_sha256: str | None = None
+    file: tuple[Path, str] | None = None  # that it was read from, and its SHA-256 at the time
+    state: State = None  # see `at`
+    _known_gradients: dict[tuple[int, ...], Gradients] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.output not in OUTPUT_KINDS:
@@ -50,11 +53,38 @@ class Policy:
         if self.input_range not in (1, 255):
             raise SettingError(f"input_range must be 1 or 255, not {self.input_range}.")
 
-    def __call__(self, batch: Tensor) -> Tensor:
-        """The network's outputs for a float batch in [0, 1]."""
-        batch = batch * self.input_range  # always a new tensor: users' networks may scale their input in place
-        with FULL_PRECISION if batch.is_cuda else FastPixelGradients() if batch.requires_grad else nullcontext():
-            return self.network(batch)
+    @overload
+    def __call__(self, obs: Tensor) -> Tensor: ...
+    @overload
+    def __call__(self, obs: Tensor, state: State) -> tuple[Tensor, State]: ...
+    def __call__(self, obs: Tensor, state: State = None) -> Any:
+        """The outputs for a float batch in [0, 1]; given a `state`, the outputs and the next state."""
+        obs = obs * self.input_range  # always a new tensor: users' networks may scale their input in place
+        with FULL_PRECISION if obs.is_cuda else FastPixelGradients() if obs.requires_grad else nullcontext():
+            if not self.has_memory:
+                return self.network(obs) if state is None else (self.network(obs), state)
+            if state is not None:
+                return self.network(obs, state)
+            return self.network(obs, self.initial_state(len(obs)) if self.state is None else self.state)[0]
+
+    @cached_property
+    def has_memory(self) -> bool:
+        return isinstance(self.network, protocols.Policy)
+
+    def initial_state(self, envs: int) -> State:
+        network: Any = self.network
+        return map_rows(lambda rows: rows.to(self.device), network.initial_state(envs)) if self.has_memory else ()
+
+    def at(self, state: State) -> "Policy":
+        """The policy as it stands at one step, so that many observations can be tried on one state."""
+        return replace(self, state=state) if self.has_memory else self
+
+    def select(self, envs: Tensor) -> "Policy":
+        return self.at(map_rows(lambda rows: rows[envs], self.state)) if self.has_memory else self
+
+    def require_stateless(self, user: str) -> None:
+        if self.has_memory:
+            raise MismatchError(f"{self.source} has a state, and {user} takes only stateless policies.")
 
     @cached_property
     def meaning(self) -> Discrete | Continuous:
@@ -77,41 +107,16 @@ class Policy:
         if not self.gives_gradients(layout):
             raise MismatchError(MASKED_GRADIENTS if self.runs_in_torch(layout) else NO_GRADIENTS)
 
-    def probe_images(self, layout: Layout) -> Tensor:
-        """Fixed 8-bit noise, dark and bright, faint and strong."""
-        rng, shape = np.random.default_rng(0), layout.stack_shape
-        images = np.stack([rng.integers(low, high, shape, np.uint8, endpoint=True) for low, high in PROBE_RANGES])
-        return to_unit(images, self.device)
-
-    def _gradients(self, layout: Layout) -> str:
+    def _gradients(self, layout: Layout) -> Gradients:
         if layout.stack_shape not in self._known_gradients:
-            self._known_gradients[layout.stack_shape] = self._probe_gradients(layout)
+            self._known_gradients[layout.stack_shape] = gradients_of(self.at(None), probe_images(layout, self.device))
         return self._known_gradients[layout.stack_shape]
-
-    @cached_property
-    def _known_gradients(self) -> dict[tuple[int, ...], str]:
-        return {}
-
-    def _probe_gradients(self, layout: Layout) -> str:
-        """Masked, if random noise always moves the outputs further than the gradient says that the worst could."""
-        with default_modes(), torch.enable_grad():
-            images = self.probe_images(layout).requires_grad_()
-            outputs = self(images)
-            if not outputs.requires_grad:
-                return "none"
-            mix = outputs.new_tensor(np.random.default_rng(0).normal(size=outputs.shape[1]))
-            (gradient,) = torch.autograd.grad((outputs @ mix).sum(), images, materialize_grads=True)
-            with torch.no_grad():
-                noise = PROBE_NOISE * images.new_tensor(np.random.default_rng(1).choice([-1, 1], images.shape))
-                moved = ((self((images + noise).clamp(0, 1)) - outputs) @ mix).abs()
-                promised = PROBE_NOISE * gradient.nan_to_num(0, 0, 0).abs().flatten(1).sum(1)
-                telling = moved > 1e-5 * outputs.abs().amax(1)
-                return "masked" if telling.any() and (moved > promised)[telling].all() else "usable"
 
     @default_modes()
     @torch.no_grad()
     def act(self, obs: Any) -> Any:
         """The greedy action for one observation, with no guard: an int, or an array if actions are continuous."""
+        self.require_stateless("`act`")
         observation = as_array(obs)
         batch = self._layout_of(observation.shape).to_batch(observation[None], self.device)
         if observation.dtype.kind == "f":
@@ -154,7 +159,7 @@ class Policy:
 
     def _checked_outputs(self, batch: Tensor) -> Tensor:
         try:
-            outputs: object = self(batch)
+            outputs: object = self.at(None)(batch)
         except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
             cause = str(error).partition("\n")[0]
             raise MismatchError(f"The policy fails on a batch of shape {tuple(batch.shape)}: {cause}") from error

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.errors import FileError
-from visual_foresight.files import SIGNS_OF_DAMAGE, open_zip
+from visual_foresight.core.errors import FileError
+from visual_foresight.core.files import SIGNS_OF_DAMAGE, open_zip
 from visual_foresight.policies.found import Found
 
 STORED_DEVICE = re.compile(rb'\{"type": "\w+", "index": (\d+|null)\}')

@@ -5,8 +5,8 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from visual_foresight.errors import FileError
-from visual_foresight.files import HEADER_KEY, Kind, kind_of, open_tensors, open_zip, reading
+from visual_foresight.core.errors import FileError
+from visual_foresight.core.files import HEADER_KEY, Kind, kind_of, open_tensors, open_zip, reading
 from visual_foresight.policies import programs, sb3
 from visual_foresight.policies.checkpoints import load_checkpoint
 from visual_foresight.policies.dqn import INPUT_SHAPE, load_agent

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.files import under
+from visual_foresight.core.files import under
 
 Layer = TypeVar("Layer", bound=nn.Module)
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.errors import MismatchError
+from visual_foresight.core.errors import MismatchError
+from visual_foresight.core.spec import Bounds, readings
 from visual_foresight.policies.copying import copied
 from visual_foresight.policies.found import Found
 from visual_foresight.policies.sb3 import ONE_IMAGE, WRAP_IT, largest_pixel
-from visual_foresight.spec import Bounds, readings
 
 HEADS = ("q_net", "quantile_net", "action_net")
 PROBES = 16

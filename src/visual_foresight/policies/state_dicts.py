@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.errors import FileError
+from visual_foresight.core.errors import FileError
 from visual_foresight.policies import rebuilt
 from visual_foresight.policies.checkpoints import BUILD_IT_YOURSELF, listed, unwrapped
 from visual_foresight.policies.found import Found

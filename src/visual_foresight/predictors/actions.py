@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from visual_foresight.spec import Spec
+from visual_foresight.core.spec import Spec
 
 
 def action_features(actions: Tensor, spec: Spec) -> Tensor:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from visual_foresight.core.spec import Spec
 from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
-from visual_foresight.spec import Spec
 
 CHANNELS, CODE_CHANNELS, CELLS_PER_CODE = 40, 16, 3  # 16 numbers for 144 pixels; with more it learns the identity
 

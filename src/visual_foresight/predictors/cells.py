@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visual_foresight.strided import conv2d
+from visual_foresight.core.strided import conv2d
 
 CELL = 4
 GAIN = 4.0  # brings sprites, which differ little from the background, to about unit size

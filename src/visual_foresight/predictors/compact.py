@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from visual_foresight.errors import require_between
+from visual_foresight.core.errors import require_between
+from visual_foresight.core.spec import Spec
 from visual_foresight.predictors.actions import action_features
 from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
 from visual_foresight.predictors.corrector import Corrector
-from visual_foresight.spec import Spec
 
 ACTION_FEATURES = 64
 LINE_REACH = 7

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.errors import MismatchError
+from visual_foresight.core.errors import MismatchError
+from visual_foresight.core.spec import Spec
 from visual_foresight.predictors.actions import action_features
-from visual_foresight.spec import Spec
 
 FRAME_SHAPE = (1, 84, 84)
 CODE_SHAPE = (64, 10, 10)

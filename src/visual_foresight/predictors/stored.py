@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from visual_foresight.errors import SettingError, choose
-from visual_foresight.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
+from visual_foresight.core.errors import SettingError, choose
+from visual_foresight.core.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
+from visual_foresight.core.spec import Spec
 from visual_foresight.predictors.autoencoder import Autoencoder
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.compact import CompactPredictor
 from visual_foresight.predictors.paper import PaperPredictor
-from visual_foresight.spec import Spec
 
 Network = CompactPredictor | PaperPredictor | Autoencoder
 

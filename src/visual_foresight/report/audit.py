@@ -1,49 +1,109 @@
-"""The page of an audit."""
+"""An audit's page, tables and figures, from its stored results alone."""
 
-from copy import deepcopy
+from pathlib import Path
+from typing import Any
 
-from visual_foresight.evaluation import metrics
-from visual_foresight.files import Header
-from visual_foresight.report.pages import render
+from visual_foresight.core.files import Header
+from visual_foresight.core.folders import write_unless_taken
+from visual_foresight.report import leaderboard as board
+from visual_foresight.report.audit_figures import figures, title
+from visual_foresight.report.pages import as_csv, figure_files, render, svg_uri
 
-GETS_THROUGH = 0.9  # retention below this
+PAGE = "audit.html"
+LATEX = str.maketrans(
+    {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {each: f"\\{each}" for each in "&%$#_{}"}
+    | {each: f"${each}$" for each in "<>|[]*"}
+)
 
 
-def audit_page(audit: Header) -> str:
-    audit = _with_intervals(audit)
-    final = audit["headline"] or audit["screening"]
-    rows = audit["screening"]["rows"]
-    grid: dict[str | None, dict[str, dict[str, Header]]] = {}
+def write_audit_report(audit: Header, folder: Path, overwrite: bool = True) -> Header:
+    rows, parts, drawn = board.leaderboard(audit), board.parts(audit), figures(audit)
+    files, table = figure_files(drawn, folder), wide_table(audit)
+    if rows:
+        files |= {folder / "tables/leaderboard.csv": as_csv(rows), folder / "tables/leaderboard.tex": _as_latex(table)}
+    files[folder / "tables/runs.csv"] = as_csv([_run(part, stage, row) for part in parts for stage, row in _runs(part)])
+    images = {name: svg_uri(figure) for name, figure in drawn.items()}
+    helpers = {"board": board, "title": title, "figure_of": figure_of}
+    files[folder / PAGE] = render("audit.html", audit=audit, parts=parts, rows=rows, images=images, **helpers)
+    write_unless_taken(files, overwrite)
+    return {"page": str(folder / PAGE)}
+
+
+def figure_of(entry: Header, by_score: bool) -> str:
+    """Retention with its interval, or where the scores tell nothing, the action loss."""
+    if not by_score:
+        return f"{entry['action_loss']:.3f}"
+    bounds = f" ({round(100 * entry['retention_low'])} to {round(100 * entry['retention_high'])})"
+    return f"{round(100 * entry['retention'])}%{bounds}"
+
+
+def wide_table(audit: Header) -> list[list[str]]:
+    """A heading, and a row for each policy and defence, with a column for each threat."""
+    rows, parts = board.leaderboard(audit), board.parts(audit)
+    by_score = all(board.scores_tell(board.final_stage(part)) for part in parts)
+    threats = list(dict.fromkeys(row["threat"] for row in rows))
+    found: dict[tuple[str, str], dict[str, str]] = {}
     for row in rows:
-        grid.setdefault(row["eps"], {}).setdefault(row["attack"], {})[row["defence"]] = row
-    defences = [
-        name
-        for name in ("none", "dead_band", "gray_levels", "paper", "default")
-        if any(row["defence"] == name for row in rows)
+        clean = row["clean_retention" if by_score else "clean_action_loss"]
+        shown = {"No attack": "not run" if clean is None else f"{clean:.0%}" if by_score else f"{clean:.3f}"}
+        shown[row["threat"]] = figure_of(row, by_score) + ", attack too weak" * (
+            row["too_weak"] and row["defence"] == "none"
+        )
+        found.setdefault((row["policy"], row["defence"]), {}).update(shown)
+    return [
+        ["Retention" if by_score else "Action loss", "No attack", *threats],
+        *(
+            [
+                f"{policy}: " * (len(parts) > 1) + title(defence),
+                *(each.get(name, "not run") for name in ("No attack", *threats)),
+            ]
+            for (policy, defence), each in found.items()
+        ),
     ]
-    return render(
-        "audit.html", audit=audit, clean=final["clean"], grid=grid, defences=defences, through=gets_through(audit)
+
+
+def _as_latex(table: list[list[str]]) -> str:
+    """For the package booktabs."""
+    head, *body = (" & ".join(each.translate(LATEX) for each in row) + r" \\" for row in table)
+    columns = "l" + "r" * (len(table[0]) - 1)
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            head,
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+            "",
+        ]
     )
 
 
-def _with_intervals(audit: Header) -> Header:
-    """A copy whose intervals come from the games' scores, since older files hold ones that are too narrow."""
-    audit = deepcopy(audit)
-    final = audit["headline"] or audit["screening"]
-    for stage in filter(None, (audit["screening"], audit["headline"])):
-        clean, floor = stage["clean"]["none"], stage["clean"]["random"]
-        worst = [case["worst"] for case in audit["worst"] if stage is final]
-        for row in (*stage["clean"].values(), *stage["rows"], *worst):
-            row["retention_interval"] = metrics.retention_interval(row["returns"], clean["returns"], floor["returns"])
-        clean["retention_interval"] = floor["retention_interval"] = None  # 100% and 0% by definition
-    return audit
+def _runs(part: Header) -> list[tuple[str, Any]]:
+    stages = {name: part[name] for name in ("headline", "screening") if part[name]}
+    found = [(name, row | {"defence": key}) for name, stage in stages.items() for key, row in stage["clean"].items()]
+    found += [(name, row) for name, stage in stages.items() for row in stage["rows"]]
+    return found + [("sweep", row) for row in part.get("sweep", [])]
 
 
-def gets_through(audit: Header) -> list[Header]:
-    """The attacks and faults under which `default` loses play, the worst first. Whole games overrule the screening."""
-    stages = (audit["screening"], audit["headline"] or {"rows": []})
-    rows = {
-        (row["eps"], row["attack"]): row for stage in stages for row in stage["rows"] if row["defence"] == "default"
+def _run(part: Header, stage: str, row: Header) -> Header:
+    names = (
+        "defence",
+        "attack",
+        "eps",
+        "mean_return",
+        "retention",
+        "alarm_rate",
+        "incidents",
+        "steps",
+        "distinct_games",
+    )
+    return {
+        "policy": part["policy"],
+        "stage": stage,
+        **{name: row.get(name) for name in names},
+        "action_loss": row["action_loss"]["mean"],
+        "returns": " ".join(f"{each:g}" for each in row["returns"]),
     }
-    losing = [row for row in rows.values() if row["retention"] is not None and row["retention"] < GETS_THROUGH]
-    return sorted(losing, key=lambda row: row["retention"])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from visual_foresight.frames import Array
+from visual_foresight.core.frames import Array
 from visual_foresight.report.pages import png_uri, render, svg_uri
 
 SHEET_COLUMNS = 30
@@ -18,7 +18,7 @@ COLOURS = {"clean": "#777777", "attacked": "#c2410c", "guarded": "#1d4ed8"}
 class Play:
     """One game. The frames may stop before it does."""
 
-    result: dict[str, Any] = field(default_factory=dict)
+    result: Any = None
     scores: list[float] = field(default_factory=list)
     distances: list[float] = field(default_factory=list)
     alarms: list[bool] = field(default_factory=list)
@@ -40,7 +40,7 @@ def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> 
     film_steps = max(len(film) for film in films.values())
     steps = max(len(play.scores) for play in plays.values())
     data = {
-        "films": {name: {"frames": len(film), "sheet": png_uri(_sheet(film))} for name, film in films.items()},
+        "films": {name: {"frames": len(film), "sheet": png_uri(_sheet(film)[None])} for name, film in films.items()},
         "columns": SHEET_COLUMNS,
         "scores": {name: play.scores[:film_steps] for name, play in plays.items()},
         "alarms": guarded.alarms[:film_steps],

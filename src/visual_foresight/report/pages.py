@@ -1,7 +1,11 @@
 """What every page needs to stand alone: no file beside it, and no network."""
 
 import base64
+import csv
 import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,7 +13,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
 
-from visual_foresight.frames import Array
+from visual_foresight.core.frames import Array
+
+FORMULA = re.compile(r"[=+@]|-(?![\d. -]+$)")  # a list of scores may start with a minus
 
 
 def render(template: str, **values: Any) -> str:
@@ -18,14 +24,19 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(**values)
 
 
-def png_uri(pixels: Array) -> str:
+def png_text(frame: Array) -> str:
+    """A frame of (colours, height, width) bytes as a PNG, in base64."""
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG")
-    return _data_uri("image/png", buffer.getvalue())
+    Image.fromarray(frame[0] if len(frame) == 1 else frame.transpose(1, 2, 0)).save(buffer, "PNG")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def png_uri(frame: Array) -> str:
+    return f"data:image/png;base64,{png_text(frame)}"
 
 
 def svg_uri(figure: Figure) -> str:
-    return _data_uri("image/svg+xml", figure_bytes(figure, "svg"))
+    return f"data:image/svg+xml;base64,{base64.b64encode(figure_bytes(figure, 'svg')).decode()}"
 
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:
@@ -38,5 +49,18 @@ def figure_bytes(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def _data_uri(media_type: str, data: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+def figure_files(figures: Mapping[str, Figure], folder: Path) -> dict[Path, bytes | str]:
+    return {
+        folder / "figures" / f"{name}.{kind}": figure_bytes(figure, kind)
+        for name, figure in figures.items()
+        for kind in ("svg", "pdf")
+    }
+
+
+def as_csv(table: Sequence[Mapping[str, Any]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in (table[0], *(each.values() for each in table)):
+        writer.writerow(f"'{each}" if isinstance(each, str) and FORMULA.match(each) else each for each in row)
+    return text.getvalue()

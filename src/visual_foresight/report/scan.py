@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from visual_foresight.evaluation import metrics
-from visual_foresight.files import Header
-from visual_foresight.frames import Array
+from visual_foresight.core import statistics
+from visual_foresight.core.files import Header
+from visual_foresight.core.frames import Array
 from visual_foresight.report.pages import png_uri, render, svg_uri
 
 MOST_POINTS, MOST_ROWS = 2000, 500
@@ -33,7 +33,7 @@ def scan_page(summary: Header, episodes: list[Array], snapshots: dict[tuple[int,
 def _images(snapshot: Snapshot) -> dict[str, str]:
     gap = np.abs(snapshot.seen.astype(int) - snapshot.predicted)
     frames = {"seen": snapshot.seen, "predicted": snapshot.predicted, "difference": 255 * np.log1p(gap) / np.log(256)}
-    return {name: png_uri(np.moveaxis(frame, 0, -1).squeeze().astype(np.uint8)) for name, frame in frames.items()}
+    return {name: png_uri(frame.astype(np.uint8)) for name, frame in frames.items()}
 
 
 def _chart(steps: Array, threshold: float | None) -> Figure:
@@ -42,7 +42,7 @@ def _chart(steps: Array, threshold: float | None) -> Figure:
     # A long log shows the highest score of each stretch, so that no spike is lost.
     starts = np.arange(0, len(steps), -(-len(steps) // MOST_POINTS))
     axes.plot(starts, np.maximum.reduceat(steps["score"], starts), color="#1d4ed8", linewidth=0.7)
-    spans = [(start, end - start) for start, end in metrics.runs(steps["incident"])[:MOST_POINTS]]
+    spans = [(start, end - start) for start, end in statistics.runs(steps["incident"])[:MOST_POINTS]]
     axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color="#c2410c", alpha=0.15)
     if threshold is not None:
         axes.axhline(threshold, color="black", linestyle="--", linewidth=1)

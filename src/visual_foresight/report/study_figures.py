@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from visual_foresight.files import Header
+from visual_foresight.core.files import Header
 from visual_foresight.report.study_tables import quality_table, recovery_table, results_of
 
 STYLES: dict[str, dict[str, Any]] = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from visual_foresight.evaluation import metrics
-from visual_foresight.files import Header
+from visual_foresight.core import statistics
+from visual_foresight.core.files import Header
 
 # Read by eye from the paper's plots.
 PAPERS_AP = {
@@ -16,7 +16,7 @@ PAPERS_AP = {
     "cw": {"Pong": 0.85, "Seaquest": 0.91, "Freeway": 0.99, "ChopperCommand": 0.91, "MsPacman": 0.75},
 }
 PAPERS_MEAN_AP = 0.91
-RIVALS = {
+BASELINES = {
     "squeezing": "usual",
     "autoencoder_error": "usual",
     "autoencoder_divergence": "usual",
@@ -70,7 +70,7 @@ def recovery_table(study: Header) -> list[Header]:
     rows = []
     for place, group in _grouped(results_of(study, "recovery"), "game", "defence", "ratio"):
         returns = [each for result in group for each in result["returns"]]
-        low, high = metrics.interval(returns) or (None, None)
+        low, high = statistics.interval(returns) or (None, None)
         counts = {
             "cut_games": sum(sum(each["cut"]) for each in group),
             "distinct_games": sum(each["distinct_games"] for each in group),
@@ -109,7 +109,7 @@ def claims_table(study: Header) -> list[Header]:
             "holds": "undecided" if holds is None else "yes" if holds else "no",
         }
         for claim, (holds, detail) in {
-            "Foresight detects better than all three baselines, in every game (Figure 4)": _beats_rivals(study),
+            "Foresight detects better than all three baselines, in every game (Figure 4)": _beats_baselines(study),
             f"Its mean average precision is about {PAPERS_MEAN_AP} (read by eye)": _mean_precision(study),
             "The distance rises while an attack lasts (Figure 5)": _distance_rises(study),
             "Under attack, acting on the prediction scores more than the alternatives (Figure 6)": _recovers(study),
@@ -126,9 +126,9 @@ def _precisions(study: Header) -> dict[tuple[str, str, str, str], float]:
     return {(row["game"], row["attack"], row["victim"], row["detector"]): row["average_precision"] for row in rows}
 
 
-def _beats_rivals(study: Header) -> Finding:
+def _beats_baselines(study: Header) -> Finding:
     found = _precisions(study)
-    contests = [key for key in found if RIVALS.get(key[3]) == key[2]]
+    contests = [key for key in found if BASELINES.get(key[3]) == key[2]]
     if not contests:
         return None, ""
     lost = [
@@ -139,7 +139,7 @@ def _beats_rivals(study: Header) -> Finding:
     wins = f"it wins {len(contests) - len(lost)} of {len(contests)} contests"
     if lost:
         return False, f"{wins}, and not against {_losses(lost)}"
-    planned = product(study["design"]["games"], study["design"]["attacks"], RIVALS.items())
+    planned = product(study["design"]["games"], study["design"]["attacks"], BASELINES.items())
     unheld = sum((game, attack, victim, rival) not in found for game, attack, (rival, victim) in planned)
     return (None, f"{wins}, and {unheld} are not measured") if unheld else (True, wins)
 

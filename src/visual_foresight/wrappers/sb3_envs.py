@@ -1,24 +1,24 @@
-"""Relays around Stable-Baselines3's vector envs. It is imported only for whoever brings one."""
+"""Transforms around Stable-Baselines3's vector envs. It is imported only for whoever brings one."""
 
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
+from visual_foresight.core.frames import Array
 from visual_foresight.envs.describing import SkipMeter
 from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, NEW_STACK
-from visual_foresight.frames import Array
-from visual_foresight.wrappers.relays import Relay
+from visual_foresight.wrappers.transforms import Transform
 
 
-class RelayedVecEnv(VecEnvWrapper):
-    def __init__(self, venv: VecEnv, relay: Relay, meter: SkipMeter) -> None:
+class TransformedVecEnv(VecEnvWrapper):
+    def __init__(self, venv: VecEnv, transform: Transform, meter: SkipMeter) -> None:
         super().__init__(venv)
-        self._relay, self._meter = relay, meter
+        self._transform, self._meter = transform, meter
 
     def reset(self) -> Array:
         self._meter.see()
-        return self._relay(np.asarray(self.venv.reset()), np.ones(self.num_envs, bool), None)[0]
+        return self._transform(np.asarray(self.venv.reset()), np.ones(self.num_envs, bool), None)[0]
 
     def step_async(self, actions: Array) -> None:
         self._executed = np.array(actions)
@@ -28,7 +28,7 @@ class RelayedVecEnv(VecEnvWrapper):
         observations, rewards, dones, infos = self.venv.step_wait()
         first = dones | np.array([bool(info.get(NEW_STACK)) for info in infos])
         self._meter.see(infos[0].get(FRAME_NUMBER), first[0])
-        relayed, notes = self._relay(np.asarray(observations), first, self._executed)
+        transformed, notes = self._transform(np.asarray(observations), first, self._executed)
         for place, info in enumerate(infos):
             info.update({name: values[place].item() for name, values in notes.items()})
-        return relayed, rewards, dones, infos
+        return transformed, rewards, dones, infos

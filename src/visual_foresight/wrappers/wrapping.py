@@ -6,14 +6,14 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.core.errors import SettingError
+from visual_foresight.core.spec import Spec, readings
+from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.envs.describing import SkipMeter, describe_atari
 from visual_foresight.envs.spaces import actions_of, pixel_shape
-from visual_foresight.errors import SettingError
-from visual_foresight.guard.guard import Guard
 from visual_foresight.policies.loading import PolicySource, load_policy
-from visual_foresight.spec import Spec, readings
-from visual_foresight.wrappers.gymnasium_envs import RelayedEnv, RelayedVectorEnv
-from visual_foresight.wrappers.relays import AttackRelay, GuardRelay, Relay
+from visual_foresight.wrappers.gymnasium_envs import TransformedEnv, TransformedVectorEnv
+from visual_foresight.wrappers.transforms import AttackTransform, GuardTransform, Transform
 
 
 def guard_env(env: Any, guard: Guard) -> Any:
@@ -23,7 +23,7 @@ def guard_env(env: Any, guard: Guard) -> Any:
     """
     spec = _spec(env, guard, None)
     meter = _checked(env, spec, guard)
-    return _wrapped(env, GuardRelay(guard, spec, _count(env)), meter)
+    return _wrapped(env, GuardTransform(guard, spec, _count(env)), meter)
 
 
 def attack_env(
@@ -41,7 +41,7 @@ def attack_env(
     """
     spec = _spec(env, guard, layout)
     meter = _checked(env, spec, guard)
-    return _wrapped(env, AttackRelay(attacker, load_policy(policy), guard, spec, _count(env), seed), meter)
+    return _wrapped(env, AttackTransform(attacker, load_policy(policy), guard, spec, _count(env), seed), meter)
 
 
 def _is_sb3(env: object) -> bool:
@@ -75,11 +75,11 @@ def _checked(env: Any, spec: Spec, guard: Guard | None) -> SkipMeter:
     return SkipMeter(check if check() else None)
 
 
-def _wrapped(env: Any, relay: Relay, meter: SkipMeter) -> Any:
+def _wrapped(env: Any, transform: Transform, meter: SkipMeter) -> Any:
     if isinstance(env, gym.Env):
-        return RelayedEnv(env, relay, meter)
+        return TransformedEnv(env, transform, meter)
     if isinstance(env, VectorEnv):
-        return RelayedVectorEnv(env, relay, meter)
-    from visual_foresight.wrappers.sb3_envs import RelayedVecEnv
+        return TransformedVectorEnv(env, transform, meter)
+    from visual_foresight.wrappers.sb3_envs import TransformedVecEnv
 
-    return RelayedVecEnv(env, relay, meter)
+    return TransformedVecEnv(env, transform, meter)

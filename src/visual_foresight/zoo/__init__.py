@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-from visual_foresight.errors import FileError
-from visual_foresight.files import StrPath
+from visual_foresight.core.errors import FileError
+from visual_foresight.core.files import StrPath
 
 PREFIX = "zoo:"
 CARD = "card.json"

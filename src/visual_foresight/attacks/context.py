@@ -1,0 +1,173 @@
+"""What an attack is given: the pixels that it may change, and the victim's response to them."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visual_foresight.attacks.epsilon import is_eight_bit
+from visual_foresight.attacks.objectives import objective_for
+from visual_foresight.core.frames import to_gray_levels
+from visual_foresight.core.protocols import NO_DEFENCE, Response, StagedDefence, State, map_rows
+from visual_foresight.core.spec import Spec
+from visual_foresight.policies.policy import Policy
+
+REMEMBERED_FRAMES = 128
+MOTION_LEVELS = 16  # a pixel that changed by more has moved; a noisy camera gives less
+
+
+@dataclass(eq=False)
+class AttackState:
+    """The attacker's view of one game. Chance is drawn for each game, so results do not depend on the batch."""
+
+    rng: np.random.Generator
+    step: int = 0
+    is_fresh: bool = True  # this step starts a stack
+    run: int = 0  # attacked steps in a row, before this one
+    delivered: Tensor | None = None  # the last stack
+    # The newest frames of earlier steps, as the env gave them and as they were delivered.
+    seen: deque[Tensor] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
+    sent: deque[Tensor] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
+    action_gaps: list[float] = field(default_factory=list)  # sorted; for strategic timing
+
+
+class DefenceView(NamedTuple):
+    """A defence at one step, with all of its state."""
+
+    defence: StagedDefence
+    prepared: State
+
+    def respond(self, obs: Tensor) -> Response:
+        return self.defence.respond(self.prepared, obs)
+
+    def after(self, response: Response, action: Tensor) -> "DefenceView":
+        return DefenceView(self.defence, self.defence.prepare(response.memory, action))
+
+    def select(self, envs: Tensor) -> "DefenceView":
+        return DefenceView(self.defence, map_rows(lambda rows: rows[envs], self.prepared))
+
+
+UNDEFENDED = DefenceView(NO_DEFENCE, ((),))
+
+
+@dataclass(frozen=True, eq=False)
+class AttackContext:
+    """The games that are attacked at this step."""
+
+    policy: Policy
+    spec: Spec
+    eps: float
+    states: list[AttackState]
+    stacks: Tensor  # what arrives if nothing is changed now; older frames keep their earlier perturbations
+    unattacked: Tensor  # the env's own stacks
+    reference: Tensor  # the policy's logits on those
+    whole_stack: bool  # or only the newest frame
+    view: DefenceView = UNDEFENDED  # the real one only if the attacker is aware of it
+    region: Tensor | None = None  # the only pixels of `clean` that may change
+
+    @property
+    def clean(self) -> Tensor:
+        """The pixels that the attack may change. A candidate has their shape."""
+        return self.stacks if self.whole_stack else self.stacks[:, -self.spec.colours :]
+
+    def logits(self, candidate: Tensor) -> Tensor:
+        """What the victim would act on: through the defence, if the attacker knows it."""
+        return self.logits_of(self.respond(candidate))
+
+    def logits_of(self, response: Response) -> Tensor:
+        return self.policy.logits(self.policy(response.observation) if response.outputs is None else response.outputs)
+
+    def gain(self, objective: str) -> Callable[[Tensor], Tensor]:
+        """The named objective, as a function of the candidate."""
+        aim = objective_for(self.policy, objective)
+        return lambda candidate: aim(self.logits(candidate), self.reference)
+
+    def respond(self, candidate: Tensor) -> Response:
+        return self.view.respond(self.stacks_with(candidate))
+
+    def motion(self) -> Tensor:
+        """How much each pixel of `clean` changed since the frame before it."""
+        depth = self.clean.shape[1] // self.spec.colours
+        earlier = [
+            torch.cat([state.seen[max(back, -len(state.seen))] for back in range(-depth, 0)]) if state.seen else clean
+            for state, clean in zip(self.states, self.clean, strict=True)
+        ]
+        return (self.clean - torch.stack(earlier)).abs()
+
+    def random_corner(self) -> Tensor:
+        """Every pixel moved by epsilon, up or down."""
+        count = self.clean[0].numel()
+        raw = np.stack([np.frombuffer(state.rng.bytes(count // 8 + 1), np.uint8) for state in self.states])
+        up = torch.from_numpy(np.unpackbits(raw, axis=1, count=count)).to(self.clean).view(self.clean.shape)
+        return torch.lerp(*self.limits, up)
+
+    def stacks_with(self, candidate: Tensor) -> Tensor:
+        if candidate.requires_grad:  # every way to the victim leads through here, for users' attacks too
+            self.policy.require_gradients(self.spec)
+        if self.whole_stack:
+            return candidate
+        if not any(state.is_fresh for state in self.states):
+            return torch.cat([self.stacks[:, : -self.spec.colours], candidate], dim=1)
+        frames = self.stacks.unflatten(1, (self.spec.stack, -1))
+        replaced = torch.zeros(frames.shape[:2], dtype=torch.bool, device=frames.device)
+        replaced[:, -1] = True
+        for index, state in enumerate(self.states):
+            if state.is_fresh:  # an env that pads with the first frame repeats it as it arrived
+                replaced[index] = (frames[index] == frames[index, -1]).flatten(1).all(1)
+        return torch.where(replaced[:, :, None, None, None], candidate[:, None], frames).flatten(1, 2)
+
+    @cached_property
+    def limits(self) -> tuple[Tensor, Tensor]:
+        """The lowest and the highest value of each pixel."""
+        reach = self.eps if self.region is None else self.eps * self.region
+        return (self.clean - reach).clamp_(0, 1), (self.clean + reach).clamp_(0, 1)
+
+    def projected(self, candidate: Tensor) -> Tensor:
+        """The nearest pixels within epsilon and within the pixel range."""
+        return candidate.clamp(*self.limits)
+
+    def deliverable(self, candidate: Tensor) -> Tensor:
+        """`projected`, and rounded if frames are 8-bit."""
+        projected = self.projected(candidate)
+        return to_gray_levels(projected) if is_eight_bit(self.eps) else projected
+
+    def select(self, games: Tensor) -> "AttackContext":
+        """`games` holds indices."""
+        return replace(
+            self,
+            states=[self.states[index] for index in games.tolist()],
+            stacks=self.stacks[games],
+            unattacked=self.unattacked[games],
+            reference=self.reference[games],
+            view=self.view.select(games),
+            policy=self.policy.select(games),
+            region=None if self.region is None else self.region[games],
+        )
+
+
+class Attack(Protocol):
+    """Any callable of this form is an attack. It may declare two things as attributes.
+
+    `threat` is "linf" (the default: epsilon bounds it), "patch" or "fault". `needs` lists what it cannot do without:
+    "gradients" of the policy, or a defence's "memory", "score" or "predictor".
+
+    Example:
+        >>> def brighten(context):
+        ...     return context.clean + context.eps
+    """
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        """A candidate to replace `context.clean`. The attacker holds it to epsilon, whatever it is."""
+        ...
+
+
+@runtime_checkable
+class Fittable(Protocol):
+    def fit(self, context: AttackContext) -> Attack:
+        """The attack to use, learnt from `context`: many steps of other games, with whole stacks."""
+        ...

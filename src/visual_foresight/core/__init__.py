@@ -1,0 +1,1 @@
+"""The protocols, the spec, files and errors."""

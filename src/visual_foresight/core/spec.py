@@ -1,0 +1,201 @@
+"""What an environment shows and accepts, and the conversion to the one form used inside.
+
+That form is a float32 batch in [0, 1] of shape (games, stack * colours, height, width), oldest frame first.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visual_foresight.core.errors import MismatchError, ObservationError, unknown
+from visual_foresight.core.frames import Array, to_bytes, to_unit
+
+SMALLEST_SIDE, LARGEST_SIDE, DEEPEST_STACK, MOST_ACTIONS = 16, 1024, 15, 4096
+LAYOUTS = ("gray-first", "gray-last", "rgb-first", "rgb-last")  # the colours, and where the channels are
+
+Bounds = tuple[tuple[float, float], ...]  # the lowest and highest value of each part of a continuous action
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of one observation, and how to read it. `layout` may be left out where the shape allows only one.
+
+    Frames and colours share one axis, or there are four axes and the frames come first.
+    """
+
+    shape: tuple[int, ...]
+    layout: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        if not self.layout:
+            object.__setattr__(self, "layout", _only(readings(self.shape)).layout)
+        if self.layout not in LAYOUTS:
+            raise unknown("layout", self.layout, LAYOUTS)
+        if not self._is_possible():
+            raise _not_frames(self.shape, f" in the layout {self.layout}")
+
+    @property
+    def colours(self) -> int:
+        return 3 if self.layout.startswith("rgb") else 1
+
+    @property
+    def stack(self) -> int:
+        return self.stack_shape[0] // self.colours
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        """Of one frame in the inner form."""
+        return self.colours, *self.stack_shape[1:]
+
+    @property
+    def stack_shape(self) -> tuple[int, int, int]:
+        """Of one observation in the inner form."""
+        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return math.prod(self.shape) // (height * width), height, width
+
+    def planes(self, observations: Array) -> Array:
+        """A batch of observations in the inner shape, with its type unchanged."""
+        if observations.shape[1:] != self.shape:
+            raise ObservationError(f"Expected an observation of shape {self.shape}, got {observations.shape[1:]}.")
+        return (np.moveaxis(observations, -1, -3) if self.channels_last else observations).reshape(
+            -1, *self.stack_shape
+        )
+
+    def in_shape(self, shape: tuple[int, ...]) -> "Layout":
+        """The same frames as they lie in an observation of `shape`, which may have its channels on the other side."""
+        if shape != self.shape:
+            with suppress(ObservationError):
+                for each in readings(shape):
+                    if (each.stack_shape, each.colours) == (self.stack_shape, self.colours):
+                        return each
+        return self
+
+    def to_batch(self, observations: Array, device: torch.device) -> Tensor:
+        """A copy of a batch of observations, in the inner form."""
+        return to_unit(self.planes(observations), device)
+
+    def from_planes(self, planes: Array) -> Array:
+        """The inverse of `planes`."""
+        if not self.channels_last:
+            return planes.reshape(-1, *self.shape)
+        return np.moveaxis(planes.reshape(-1, *self.shape[:-3], self.shape[-1], *self.shape[-3:-1]), -3, -1)
+
+    def from_batch(self, batch: Tensor, eight_bit: bool) -> Array:
+        return self.from_planes(_pixels(batch, eight_bit))
+
+    def frames_from_batch(self, batch: Tensor, eight_bit: bool) -> Array:
+        """Single frames: (height, width) if gray, and else with the colours on the user's side."""
+        frames = _pixels(batch, eight_bit)
+        return frames[:, 0] if self.colours == 1 else np.moveaxis(frames, 1, -1) if self.channels_last else frames
+
+    def follows(self, earlier: Array, later: Array) -> bool:
+        """Whether one stack of planes is the other with a frame added."""
+        return np.array_equal(later[: -self.colours], earlier[self.colours :])
+
+    @property
+    def channels_last(self) -> bool:
+        return self.layout.endswith("last")
+
+    def _is_possible(self) -> bool:
+        if len(self.shape) not in ((3, 4) if self.channels_last else (2, 3, 4)) or min(self.shape) < 1:
+            return False
+        planes, *sides = self.stack_shape
+        return (
+            (len(self.shape) < 4 or self.shape[-1 if self.channels_last else 1] == self.colours)
+            and planes % self.colours == 0
+            and self.stack <= DEEPEST_STACK
+            and all(SMALLEST_SIDE <= side <= LARGEST_SIDE for side in sides)
+        )
+
+
+@dataclass(frozen=True)
+class Spec(Layout):
+    """A layout, and the actions: how many there are, or with `bounds`, how many parts a continuous one has."""
+
+    actions: int
+    bounds: Bounds | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fewest = 2 if self.bounds is None else 1
+        if not fewest <= self.actions <= MOST_ACTIONS or self.actions % 1:
+            raise MismatchError(f"There must be {fewest} to {MOST_ACTIONS} actions, not {self.actions}.")
+        if self.bounds is not None:
+            bounds = tuple((float(low), float(high)) for low, high in self.bounds)
+            object.__setattr__(self, "bounds", bounds)
+            if len(bounds) != self.actions or not all(-math.inf < low < high < math.inf for low, high in bounds):
+                raise MismatchError(f"Each part of a continuous action needs a finite range, not {bounds}.")
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return (self.actions,) if self.bounds else ()
+
+    def no_actions(self, envs: int, device: torch.device) -> Tensor:
+        """What stands for the last action at an episode's start."""
+        return torch.zeros(envs, *self.action_shape, dtype=torch.float32 if self.bounds else torch.long, device=device)
+
+    def require_same(self, name: str, other: "Spec", other_name: str) -> None:
+        """The layouts may differ, since the inner form does not."""
+        ours, theirs = (actions_in_words(each.actions, bool(each.bounds)) for each in (self, other))
+        if ours != theirs:
+            raise MismatchError(f"The {name} has {ours}, but the {other_name} has {theirs}.")
+        if self.bounds and other.bounds and not np.allclose(self.bounds, other.bounds):
+            raise MismatchError(f"The {name} has actions within {self.bounds}, the {other_name} {other.bounds}.")
+        if (self.stack_shape, self.colours) != (other.stack_shape, other.colours):
+            raise MismatchError(
+                f"The {name} has observations of shape {self.shape} ({self.layout}), "
+                f"the {other_name} {other.shape} ({other.layout})."
+            )
+
+
+def actions_in_words(count: int, continuous: bool) -> str:
+    return f"a continuous action of {count} parts" if continuous else f"{count} actions"
+
+
+def readings(shape: Sequence[int]) -> list[Layout]:
+    """Every layout that fits `shape`; there is at least one."""
+    found = []
+    for name in LAYOUTS:
+        with suppress(ObservationError):
+            found.append(Layout(tuple(shape), layout=name))
+    if not found:
+        raise _not_frames(tuple(shape))
+    return found
+
+
+def layout_seen_in(observations: Sequence[Array]) -> Layout:
+    """Tells three gray frames from one in colour, by how the planes of successive observations move up."""
+    candidates = readings(observations[0].shape)
+    if any(not np.array_equal(each, observations[0]) for each in observations):
+        fitting = [each for each in candidates if _moves_up(each, observations)]
+        candidates = [each for each in fitting if each.stack > 1] or fitting or candidates
+    return _only(candidates)
+
+
+def _moves_up(layout: Layout, observations: Sequence[Array]) -> bool:
+    return all(layout.follows(*pair) for pair in pairwise(layout.planes(np.stack(observations))))
+
+
+def _only(candidates: list[Layout]) -> Layout:
+    if len(candidates) > 1:
+        ways = " or ".join(f"{each.layout} (a stack of {each.stack})" for each in candidates)
+        raise ObservationError(f"Observations of shape {candidates[0].shape} could be {ways}. Say which with `layout`.")
+    return candidates[0]
+
+
+def _not_frames(shape: tuple[int, ...], manner: str = "") -> ObservationError:
+    return ObservationError(
+        f"An observation of shape {shape} is not a stack of frames{manner}. Expected up to {DEEPEST_STACK} gray or RGB "
+        f"frames, with sides of {SMALLEST_SIDE} to {LARGEST_SIDE} pixels."
+    )
+
+
+def _pixels(batch: Tensor, eight_bit: bool) -> Array:
+    return to_bytes(batch) if eight_bit else batch.detach().cpu().numpy().copy()

@@ -1,0 +1,1 @@
+"""The cheap baselines, users' own defences, and the guard."""

@@ -1,0 +1,1 @@
+"""The guard: restoration, detection, thresholds and its file."""

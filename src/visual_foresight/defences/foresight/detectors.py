@@ -1,0 +1,65 @@
+"""Scores for how badly a step fits its prediction."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from visual_foresight.core.errors import choose, require_positive
+from visual_foresight.core.frames import to_gray_levels
+from visual_foresight.defences.foresight.parts import StepContext
+from visual_foresight.policies.policy import Policy
+
+DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "l1": lambda p, q: (p - q).abs().sum(1),
+    "chi2": lambda p, q: ((p - q).square() / (p + q).clamp_min(1e-12)).sum(1) / 2,
+    # One minus the intersection. Between distributions it is half of L1, so the two raise the same alarms.
+    "intersection": lambda p, q: (p - torch.minimum(p, q)).sum(1),
+}
+
+
+@dataclass(frozen=True)
+class ActionDistance:
+    """The paper's detector: how differently the policy would act on the delivered and the predicted stack."""
+
+    distance: str = "l1"
+    temperature: float | None = None  # `calibrate` sets it, unless it is given
+
+    def __post_init__(self) -> None:
+        choose("distance", self.distance, DISTANCES)
+        require_positive("temperature", self.temperature)
+
+    def __call__(self, context: StepContext) -> Tensor:
+        return self.between(context.policy, context.delivered_outputs, context.predicted_outputs)
+
+    def between(self, policy: Policy, first: Tensor, second: Tensor) -> Tensor:
+        if policy.output == "actions":
+            return (policy.logits(first) - policy.logits(second)).abs().sum(1)
+        p, q = ((policy.logits(outputs) / (self.temperature or 1)).softmax(1) for outputs in (first, second))
+        return DISTANCES[self.distance](p, q)
+
+
+@dataclass(frozen=True)
+class ActionsAndPixels(ActionDistance):
+    """Five kinds of evidence about the newest frame.
+
+    The first three compare it with its restored form; against the bare prediction, every honest surprise would count.
+    """
+
+    def __call__(self, context: StepContext) -> Tensor:
+        frame, restored = context.rounded_frame, context.restored_frame
+        taken_out = (frame - restored).abs() * 255
+        unrestored_outputs = context.outputs_beside_restored(context.after_history(frame))
+        kinds = (
+            self.between(context.policy, unrestored_outputs, context.restored_outputs),
+            taken_out.clamp(max=1).mean((1, 2, 3)),  # many pixels, each a little off
+            taken_out.square().mean((1, 2, 3)),  # a few, far off
+            (restored - to_gray_levels(context.prediction)).abs().mean((1, 2, 3))
+            * 255,  # what restoring cannot explain
+            context.missed_motion * 255**2,
+        )
+        return torch.stack(kinds, dim=1)
+
+
+DETECTORS: dict[str, type] = {"action_distance": ActionDistance, "actions_and_pixels": ActionsAndPixels}

@@ -1,0 +1,50 @@
+"""Everything that a guard file holds."""
+
+from dataclasses import dataclass
+
+from visual_foresight.core.errors import MismatchError
+from visual_foresight.core.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
+from visual_foresight.core.spec import Spec
+from visual_foresight.defences.foresight.presets import Preset
+from visual_foresight.defences.foresight.probes import Probes
+from visual_foresight.predictors.base import Predictor
+from visual_foresight.predictors.stored import pack_predictor, unpack_predictor
+
+
+@dataclass(frozen=True, eq=False)
+class GuardFile:
+    spec: Spec
+    predictor: Predictor
+    presets: dict[str, Preset]
+    probes: Probes
+    policy: Header  # its source and kind of output
+    env: Header  # the game and preprocessing that it was calibrated on
+    training: Header  # of the predictor
+    verdict: Header | None = None  # from `fit`
+
+    def save(self, path: StrPath) -> None:
+        header, tensors = pack_predictor(self.predictor, self.spec)
+        presets = {name: preset.to_header() for name, preset in self.presets.items()}
+        header |= {"presets": presets, "policy": self.policy, "env": self.env, "training": self.training}
+        save_tensors(
+            path, "guard", header | {"verdict": self.verdict}, tensors | prefixed("probes", self.probes._asdict())
+        )
+
+    @classmethod
+    def load(cls, path: StrPath) -> "GuardFile":
+        header, tensors = load_tensors(path, "guard")
+        with reading(path):
+            predictor, spec = unpack_predictor(header, tensors)
+            presets = {name: Preset.from_header(preset) for name, preset in header["presets"].items()}
+            probes = Probes(**under("probes", tensors))
+            if probes.stacks.shape[1:] != spec.stack_shape or probes.gaps.shape != (len(probes.stacks), spec.actions):
+                raise ValueError("its probes do not fit its spec")
+            policy, env, training = (dict(header[name]) for name in ("policy", "env", "training"))
+            predictor.eval().requires_grad_(False)
+            return cls(spec, predictor, presets, probes, policy, env, training, header["verdict"])
+
+
+def require_same_game(owner: str, made_for: Header, env: Header) -> None:
+    """Many games share a shape and an action count, so the spec alone does not tell them apart."""
+    if "game" in made_for and "game" in env and made_for["game"] != env["game"]:
+        raise MismatchError(f"The {owner} was made for {made_for['game']}, not {env['game']}. Run `foresight fit`.")

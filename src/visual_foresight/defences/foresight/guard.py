@@ -1,0 +1,235 @@
+"""The shells that users hold: they keep the core's state, and convert at the edge."""
+
+import warnings
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from visual_foresight import zoo
+from visual_foresight.core.devices import default_modes
+from visual_foresight.core.errors import (
+    ForesightWarning,
+    MismatchError,
+    ObservationError,
+    SettingError,
+    choose,
+    require_positive,
+    unknown,
+)
+from visual_foresight.core.files import Header, StrPath
+from visual_foresight.core.frames import Array, as_array, refuse_byte_scale, unit_array
+from visual_foresight.core.spec import Layout, Spec
+from visual_foresight.defences.foresight.core import Core
+from visual_foresight.defences.foresight.file import GuardFile, require_same_game
+from visual_foresight.defences.foresight.graph import GraphCore
+from visual_foresight.envs.wrapped_atari import SKIP
+from visual_foresight.policies.loading import PolicySource, load_policy
+from visual_foresight.policies.policy import Policy
+
+RUNTIMES = ("torch", "onnx")
+ONLY_WATCHES = (
+    "only watches: it raises alarms but repairs nothing, because `fit` could not show any restoration to be harmless. "
+    "Fit it again with a larger budget."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    action: Any  # an int, or an array if actions are continuous
+    alarm: bool  # about this step
+    score: float  # infinite for a lost frame
+    incident: bool  # debounced: the state to page an operator on
+    observation: Array  # what the policy acted on, in the layout and type of the observation given
+    outputs: Array  # what the policy gave for it
+    prediction: Array  # the predicted newest frame
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """The fields of `Decision`, with one row for each env."""
+
+    action: Array
+    alarm: Array
+    score: Array
+    incident: Array
+    observation: Array
+    outputs: Array
+    prediction: Array
+
+
+class BatchedGuard:
+    """One guard over several envs. Make one with `Guard.batched`."""
+
+    @default_modes()
+    def __init__(self, core: Core, envs: int, runtime: str = "torch") -> None:
+        require_positive("The number of envs", envs)
+        self._runner = GraphCore(core, envs) if runtime == "onnx" else core
+        self._core, self._envs = core, envs
+        self._layout: Layout = core.spec
+        self._eight_bit = True
+        self.reset()
+
+    def reset(self) -> None:
+        """Start a new episode in every env."""
+        self._state = self._core.initial_state(self._envs)
+        self._seen_a_frame = False
+
+    @default_modes()
+    @torch.no_grad()
+    def step(self, obs: Any, *, first: Any = None, executed: Any = None) -> Decisions:
+        """`first` masks the envs that start an episode. `obs`, or an entry of a list of them, may be `None`."""
+        core, state = self._core, self._state
+        stacks = self._stacks(obs)
+        if executed is not None:
+            state = state.after(self._actions(executed))
+        if first is not None:
+            state = core.restart(state, self._one_per_env("first", first).bool())
+        self._state, output = self._runner.advance(state, stacks)
+        return Decisions(
+            action=output.action.cpu().numpy(),
+            alarm=output.alarm.cpu().numpy(),
+            score=output.score.cpu().numpy(),
+            incident=output.incident.cpu().numpy().copy(),
+            observation=self._layout.from_batch(output.observation, self._eight_bit),
+            outputs=output.outputs.cpu().numpy(),
+            prediction=self._layout.frames_from_batch(output.prediction, self._eight_bit),
+        )
+
+    def _stacks(self, obs: Any) -> Tensor:
+        """The inner form, in which a lost observation is all NaN."""
+        spec, device = self._core.spec, self._core.policy.device
+        obs = [None] * self._envs if obs is None else obs
+        rows = obs if isinstance(obs, list | tuple) else np.atleast_1d(as_array(obs))
+        if len(rows) != self._envs:
+            raise ObservationError(f"Expected observations of {self._envs} envs, got {len(rows)}.")
+        stacks = np.empty((self._envs, *spec.stack_shape), np.float32)
+        for index, row in enumerate(rows):
+            if row is None:
+                stacks[index] = np.nan
+            else:
+                observation = as_array(row)
+                self._layout = spec.in_shape(observation.shape)
+                stacks[index] = unit_array(self._layout.planes(observation[None]))[0]
+                self._eight_bit = observation.dtype == np.uint8
+                if not self._seen_a_frame:
+                    refuse_byte_scale(stacks[index])
+                    self._seen_a_frame = True
+        return torch.from_numpy(stacks).to(device)
+
+    def _actions(self, executed: Any) -> Tensor:
+        spec = self._core.spec
+        actions, count = self._one_per_env("executed", executed, spec.action_shape), spec.actions
+        if spec.bounds:
+            if not actions.isfinite().all():
+                raise SettingError(f"executed must be finite, not {actions.tolist()}.")
+            return self._core.policy.meaning.in_range(actions.float())
+        if actions.is_floating_point() or actions.min() < 0 or actions.max() >= count:
+            raise SettingError(f"executed must be among the actions 0 to {count - 1}, not {actions.tolist()}.")
+        return actions.long()
+
+    def _one_per_env(self, name: str, value: Any, shape: tuple[int, ...] = ()) -> Tensor:
+        array = as_array(value)
+        if array.shape != (self._envs, *shape) or array.dtype.kind not in "biuf":
+            wanted = f"{shape[0]} numbers" if shape else "one number"
+            raise SettingError(f"{name} must be {wanted} for each of the {self._envs} envs, not {value!r}.")
+        return torch.tensor(array.tolist(), device=self._core.policy.device)
+
+
+class Guard:
+    """Stands between one env and a policy. Make one with `Guard.load` or `fit`."""
+
+    @default_modes()
+    def __init__(
+        self, file: GuardFile, policy: Policy, preset: str = "default", monitor: bool = False, runtime: str = "torch"
+    ) -> None:
+        if runtime not in RUNTIMES:
+            raise unknown("runtime", runtime, RUNTIMES)
+        policy = policy.fitted_to(file.spec, "guard")
+        file.probes.require_match(policy)
+        if isinstance(file.predictor, nn.Module):
+            file.predictor.to(policy.device)
+        self.file, self.policy, self.preset, self.runtime = file, policy, preset, runtime
+        self.core = Core(policy, file.predictor, file.spec, choose("preset", preset, file.presets), monitor, preset)
+        self._single = self.batched(1)
+
+    @classmethod
+    @default_modes()
+    def load(
+        cls,
+        source: StrPath,
+        policy: PolicySource | None = None,
+        *,
+        preset: str = "default",
+        monitor: bool = False,
+        runtime: str = "torch",
+        threads: int | None = None,
+    ) -> "Guard":
+        """Open a `zoo:` name or a guard file. A guard made for a `zoo:` policy finds that policy itself.
+
+        With `monitor`, the guard raises alarms but never changes an action.
+        `runtime` is "torch", or "onnx", which is faster on a CPU and takes a second or two to start.
+        `threads` sets the thread count of both; torch's holds for the whole process.
+        """
+        require_positive("threads", threads)
+        file = GuardFile.load(zoo.resolve(source, "guard"))
+        if policy is None:
+            # A stored name only ever selects among the shipped agents. It is never opened as a path or as code.
+            named = source if zoo.is_name(source) else file.policy.get("source")
+            if not (policy := zoo.find(named, "agent")):
+                raise SettingError(f"{source} needs its policy ({named}): Guard.load(source, policy).")
+        if threads:
+            torch.set_num_threads(threads)
+        guard = cls(file, load_policy(policy), preset, monitor, runtime)
+        if guard.core.preset.only_watches and not monitor:
+            warnings.warn(f"{source} {ONLY_WATCHES}", ForesightWarning, stacklevel=1)
+        return guard
+
+    @property
+    def threshold(self) -> float:
+        """An alarm is a score strictly above this."""
+        return self.core.preset.threshold
+
+    @property
+    def verdict(self) -> Header | None:
+        """How the guard did on held-out games, if `fit` made it."""
+        return self.file.verdict
+
+    def require_fits(self, policy: Policy, spec: Spec, env: Header) -> None:
+        """Raise unless the guard was made for this policy, in an env like this one."""
+        require_same_game("guard", self.file.env, env)
+        made_for, given = self.file.env.get("preprocessing"), env.get("preprocessing")
+        if made_for and given and made_for != given:
+            raise MismatchError(f"The guard was calibrated on frames preprocessed as {made_for}, not as {given}.")
+        made_for, given = (
+            each.get("frame_skip", "preprocessing" in each and str(SKIP)) for each in (self.file.env, env)
+        )
+        if made_for and given and made_for != given:
+            raise MismatchError(f"The guard was calibrated with a frame skip of {made_for}, not of {given}.")
+        self.file.spec.require_same("guard", spec, "env")
+        self.file.probes.require_match(policy.fitted_to(spec, "env"))
+
+    def save(self, path: StrPath) -> None:
+        """Write the predictor and every preset to one file."""
+        self.file.save(path)
+
+    def reset(self) -> None:
+        """Call this at the start of each episode."""
+        self._single.reset()
+
+    def step(self, obs: Any, *, executed: Any = None) -> Decision:
+        """Decide on one whole observation: uint8, float in [0, 1], or `None` for a lost frame.
+
+        `executed` is the action really taken at the last step, when it was not the guard's.
+        """
+        if executed is not None:
+            executed = as_array(executed).reshape((1, -1) if self.core.spec.bounds else -1)
+        batch = self._single.step([obs], executed=executed)
+        rows = (getattr(batch, field.name)[0] for field in fields(Decision))
+        return Decision(*(row if row.ndim else row.item() for row in rows))
+
+    def batched(self, n: int) -> BatchedGuard:
+        """The same guard over `n` envs, with a state of its own."""
+        return BatchedGuard(self.core, n, self.runtime)

@@ -1,0 +1,110 @@
+"""A choice of parts and settings, and its stored form."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from visual_foresight.core.errors import SettingError, choose, require_positive, unknown
+from visual_foresight.core.files import Header
+from visual_foresight.defences.foresight.detectors import DETECTORS, ActionDistance, ActionsAndPixels
+from visual_foresight.defences.foresight.incidents import SummedEvidence
+from visual_foresight.defences.foresight.parts import Detector, Recovery, Restoration
+from visual_foresight.defences.foresight.recoveries import RECOVERIES, ActOnDelivered, ActOnPrediction, ActOnRestored
+from visual_foresight.defences.foresight.restorations import RESTORATIONS, SnapToForesight
+
+PREDICTED_FRAMES = ("newest", "all")
+
+
+@dataclass(frozen=True)
+class Preset:
+    """The defaults are the paper's method.
+
+    Unless a `recovery` is given, the policy acts on the restored frames if there is a `restoration`, and otherwise on
+    the prediction after an alarm.
+    """
+
+    detector: Detector = field(default_factory=ActionDistance)
+    recovery: Recovery | None = None
+    restoration: Restoration | None = None  # without one, the history holds frames as they were delivered
+    # "newest": remembered frames and one prediction, as in the paper's text.
+    # "all": a stack of one-step predictions, as in its authors' code.
+    predicted_frames: str = "newest"
+    incidents: SummedEvidence = field(default_factory=SummedEvidence)
+    threshold: float = math.inf
+    # With several kinds of evidence, the score is the largest, each less its centre and over its scale.
+    centres: tuple[float, ...] = (0.0,)
+    scales: tuple[float, ...] = (1.0,)
+    calibration: Header = field(default_factory=dict)  # how the threshold was found
+
+    def __post_init__(self) -> None:
+        if self.predicted_frames not in PREDICTED_FRAMES:
+            raise unknown("choice of predicted frames", self.predicted_frames, PREDICTED_FRAMES)
+        if math.isnan(self.threshold):
+            raise SettingError("The threshold is NaN.")
+        for scale in self.scales:
+            require_positive("A scale", scale)
+        if self.recovery:
+            try:
+                inspect.signature(self.recovery).bind("context", "alarm")
+            except TypeError:
+                raise SettingError("A recovery takes (context, alarm), and returns the stack to act on.") from None
+
+    @property
+    def recovery_in_use(self) -> Recovery:
+        return self.recovery or (ActOnRestored() if self.restoration else ActOnPrediction())
+
+    @property
+    def only_watches(self) -> bool:
+        return isinstance(self.recovery, ActOnDelivered)
+
+    def uncalibrated(self) -> "Preset":
+        return Preset(self.detector, self.recovery, self.restoration, self.predicted_frames, self.incidents)
+
+    def to_header(self) -> Header:
+        return {
+            "detector": _describe(self.detector, DETECTORS),
+            "recovery": _describe(self.recovery_in_use, RECOVERIES),
+            "restoration": self.restoration and _describe(self.restoration, RESTORATIONS),
+            "predicted_frames": self.predicted_frames,
+            "incidents": asdict(self.incidents),
+            "threshold": self.threshold,
+            "centres": self.centres,
+            "scales": self.scales,
+            "calibration": self.calibration,
+        }
+
+    @classmethod
+    def from_header(cls, header: Header) -> "Preset":
+        return cls(
+            _build("detector", header["detector"], DETECTORS),
+            _build("recovery", header["recovery"], RECOVERIES),
+            header["restoration"] and _build("restoration", header["restoration"], RESTORATIONS),
+            header["predicted_frames"],
+            SummedEvidence(**header["incidents"]),
+            float(header["threshold"]),
+            tuple(map(float, header["centres"])),
+            tuple(header["scales"]),
+            header["calibration"],
+        )
+
+
+def standard_presets(paper: Preset | None = None) -> dict[str, Preset]:
+    """The presets of a new guard, before calibration."""
+    return {
+        "default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight()),
+        "paper": paper or Preset(recovery=ActOnPrediction()),
+    }
+
+
+def _describe(part: Any, table: Mapping[str, Any]) -> Header:
+    for kind, built_in in table.items():
+        if type(part) is built_in:
+            return {"kind": kind, **asdict(part)}
+    raise SettingError(f"A {type(part).__name__} cannot be saved: files hold no code, only built-in parts.")
+
+
+def _build(what: str, description: Header, table: Mapping[str, type]) -> Any:
+    settings = dict(description)
+    return choose(what, settings.pop("kind"), table)(**settings)

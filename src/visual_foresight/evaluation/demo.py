@@ -1,0 +1,91 @@
+"""One game three ways: clean, attacked, and attacked but guarded."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from visual_foresight import zoo
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.core.devices import one_thread
+from visual_foresight.core.errors import FileError
+from visual_foresight.core.files import StrPath, load_json, save_json, stamped, write_atomically
+from visual_foresight.core.folders import require_writable
+from visual_foresight.core.frames import to_bytes
+from visual_foresight.core.progress import quiet
+from visual_foresight.defences.foresight.core import Step
+from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.envs.games import game_name, rom_name
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation.rollout import Transition
+from visual_foresight.evaluation.run import Run, run
+from visual_foresight.evaluation.seeds import seeds_for_testing
+from visual_foresight.policies.loading import load_policy
+from visual_foresight.report.demo import Play, demo_page
+
+PAGE, RESULT = "demo.html", "demo.json"
+QUIET_STEPS = 300  # of guarded play with no attack, to show the score at rest
+FILM_STEPS = 900  # a minute of play
+ATTACK: dict[str, Any] = {"attack": "fgsm", "eps": "1/255", "objective": "worst", "surface": "stack"}
+ATTACK_IN_WORDS = "FGSM towards the worst action, one gray level on the whole stack at every step"
+
+
+def run_demo(
+    game: str, out: StrPath, *, seed: int = 0, max_steps: int = 4000, device: str | None = None
+) -> dict[str, Any]:
+    rom = rom_name(game)
+    seeds_for_testing(seed, 1)
+    zoo.resolve(zoo.PREFIX + rom, "guard")
+    guard = Guard.load(zoo.PREFIX + rom, load_policy(zoo.PREFIX + rom, device=device))
+    page = Path(out, PAGE)
+    is_own = Path(out, RESULT).exists() and bool(load_json(Path(out, RESULT), "demo"))
+    if page.exists() and not is_own:
+        raise FileError(f"{page} was not written by the demo. Choose another folder.")
+    require_writable(page, overwrite=True)
+    plays, at_rest = three_plays(guard, seed, max_steps)
+    summary = {
+        "game": game_name(rom),
+        "attack": ATTACK_IN_WORDS,
+        "plays": {name: each.result for name, each in plays.items()},
+    }
+    save_json(Path(out, RESULT), "demo", summary)
+    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays, at_rest))
+    return stamped("demo", summary) | {"page": str(page)}
+
+
+def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play], Play]:
+    """Also gives a little guarded play with no attack."""
+    attacker = Attacker(**ATTACK)
+
+    def play(steps: int = max_steps, **setting: Any) -> Play:
+        seen = Play()
+        plan = Run(
+            guard.policy, EnvPool(guard.file.env["game"]), episodes=1, seed=seed, max_steps=min(steps, max_steps)
+        )
+        seen.result = run(replace(plan, **setting), lambda step: _keep(step, seen))
+        return seen
+
+    def shorter_plays() -> tuple[Play, Play, Play]:
+        return play(), play(attacker=attacker), play(QUIET_STEPS, defence=guard.core)
+
+    # The guarded game takes longer than the others together, so they share a second core.
+    with one_thread(), ThreadPoolExecutor(1) as worker:
+        with quiet():
+            others = worker.submit(copy_context().run, shorter_plays)
+        guarded = play(attacker=attacker, defence=guard.core)
+        clean, attacked, at_rest = others.result()
+    return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest
+
+
+def _keep(transition: Transition, play: Play) -> None:
+    (episode,), response = transition.episodes, transition.response
+    play.scores.append(episode.score)
+    if isinstance(response, Step):
+        play.distances.append(float(response.score))
+        play.alarms.append(bool(response.alarm))
+    if episode.steps <= FILM_STEPS:
+        play.clean_frames.append(transition.observations[0, -1])
+        play.delivered_frames.append(to_bytes(transition.delivered[0, -1]))
+        if isinstance(response, Step):
+            play.predicted_frames.append(to_bytes(response.context.prediction[0, 0]))

@@ -1,0 +1,49 @@
+"""How long a step takes here, so that work can be sized to fit its minutes."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+
+import torch
+
+from visual_foresight.core.gradients import probe_images
+from visual_foresight.core.spec import Layout
+from visual_foresight.defences.foresight.core import Core
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation.rollout import exploring, rollout
+from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.policies.policy import Policy
+
+TIMED_STEPS, MOST_SECONDS = 20, 0.5
+
+
+@torch.no_grad()
+def step_seconds(core: Core) -> float:
+    """The median time of one guarded step."""
+    stacks = probe_images(core.spec, core.policy.device)[:1]
+    state, _ = core.advance(core.initial_state(1), stacks)
+    return _median_seconds(lambda: core.advance(state, stacks)[1].action.cpu())
+
+
+@torch.no_grad()
+def policy_seconds(policy: Policy, layout: Layout) -> float:
+    """The same for the bare policy, on each observation of a batch."""
+    images = probe_images(layout, policy.device)
+    return _median_seconds(lambda: policy(images).cpu()) / len(images)
+
+
+def env_seconds(pool: EnvPool, policy: Policy) -> float:
+    """The same for one step of the env, which may cost more than the guard's."""
+    transitions = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(1, pool.spec), width=1)
+    return _median_seconds(lambda: next(transitions, None))
+
+
+def _median_seconds(step: Callable[[], object]) -> float:
+    seconds = []
+    for _ in range(TIMED_STEPS):
+        started = time.perf_counter()
+        step()
+        seconds.append(time.perf_counter() - started)
+        if sum(seconds) > MOST_SECONDS and len(seconds) > 2:
+            break
+    return median(seconds)

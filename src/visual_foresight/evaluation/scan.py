@@ -1,0 +1,102 @@
+"""Alarms and incidents in a log."""
+
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from visual_foresight.core import statistics
+from visual_foresight.core.files import Header, StrPath, save_json, stamped, write_atomically
+from visual_foresight.core.folders import locked_folder, require_writable
+from visual_foresight.core.frames import Array, to_bytes
+from visual_foresight.core.progress import progress
+from visual_foresight.defences.foresight.core import Step
+from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.evaluation.playback import PlaybackPool
+from visual_foresight.evaluation.rollout import WIDTH, rollout
+from visual_foresight.logs.importing import as_recording
+from visual_foresight.logs.recording import Recording
+from visual_foresight.report.scan import Snapshot, scan_page
+
+SCORES, RESULT, PAGE = "scores.csv", "scan.json", "scan.html"
+STEP = np.dtype([("score", float), ("alarm", bool), ("incident", bool)])
+MOST_SNAPSHOTS = 50
+
+
+def run_scan(source: StrPath, guard: Guard, out: StrPath, *, layout: str | None = None, force: bool = False) -> Header:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        recording = as_recording(source, Path(scratch), guard.policy, guard.file.spec, layout)
+        guard.file.spec.require_same("guard", recording.spec, "log")
+        guard.require_fits(guard.policy, recording.spec, recording.settings["env"])
+        with locked_folder(out) as folder:
+            for name in (RESULT, SCORES, PAGE):
+                require_writable(folder / name, force)
+            episodes, snapshots = _replay(recording, guard)
+            summary = _summary(Path(source).name, guard, episodes)
+            write_atomically(folder / SCORES, _as_csv(episodes))
+            write_atomically(folder / PAGE, scan_page(summary, episodes, snapshots))
+            save_json(folder / RESULT, "scan", summary)
+    return stamped("scan", summary) | {"scores": str(folder / SCORES), "page": str(folder / PAGE)}
+
+
+def _replay(recording: Recording, guard: Guard) -> tuple[list[Array], dict[tuple[int, int], Snapshot]]:
+    rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+    snapshots: dict[tuple[int, int], Snapshot] = {}
+    games, total, done = range(len(recording.games)), len(recording), 0
+    with progress("Scanning") as report:
+        for transition in rollout(
+            PlaybackPool(recording), guard.policy, games, defence=guard.core, width=WIDTH, max_steps=total + 1
+        ):
+            response = transition.response
+            assert isinstance(response, Step)
+            judged = zip(response.score.tolist(), response.alarm.tolist(), response.incident.tolist(), strict=True)
+            for game, row in zip(transition.episodes, judged, strict=True):
+                rows[game.seed].append(row)
+            for place in (response.incident & ~response.before.incident).nonzero()[:, 0].tolist():
+                if len(snapshots) < MOST_SNAPSHOTS:
+                    game, seen = (
+                        transition.episodes[place],
+                        transition.observations[place, -recording.spec.colours :].copy(),
+                    )
+                    snapshots[game.seed, game.steps - 1] = Snapshot(seen, to_bytes(response.context.prediction[place]))
+            done += len(transition.episodes)
+            report(done / total, f"{done:,} steps")
+    return [np.array(rows[game], STEP) for game in games], snapshots
+
+
+def _summary(name: str, guard: Guard, episodes: list[Array]) -> Header:
+    incidents = [
+        {
+            "episode": index,
+            "first_step": start,
+            "last_step": end - 1,
+            "highest_score": _finite(steps["score"][start:end].max()),
+        }
+        for index, steps in enumerate(episodes)
+        for start, end in statistics.runs(steps["incident"])
+    ]
+    return {
+        "log": name,
+        "preset": guard.preset,
+        "threshold": _finite(guard.threshold),
+        "calibrated_rate": guard.core.preset.calibration.get("rate"),
+        "episodes": len(episodes),
+        "steps": sum(map(len, episodes)),
+        "alarms": sum(int(steps["alarm"].sum()) for steps in episodes),
+        "incidents": incidents,
+    }
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _as_csv(episodes: list[Array]) -> str:
+    rows = (
+        f"{index},{step},{score:.7g},{alarm:d},{incident:d}\n"
+        for index, steps in enumerate(episodes)
+        for step, (score, alarm, incident) in enumerate(steps.tolist())
+    )
+    return "episode,step,score,alarm,incident\n" + "".join(rows)

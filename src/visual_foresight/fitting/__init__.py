@@ -1,0 +1,1 @@
+"""From play or logs to a calibrated guard."""

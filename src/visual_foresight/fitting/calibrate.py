@@ -1,0 +1,185 @@
+"""From a predictor and clean games to a guard."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import torch
+
+from visual_foresight import zoo
+from visual_foresight.core import statistics
+from visual_foresight.core.devices import default_modes
+from visual_foresight.core.errors import MismatchError, SettingError
+from visual_foresight.core.files import Header, StrPath
+from visual_foresight.core.frames import Array
+from visual_foresight.core.progress import Budget, progress
+from visual_foresight.defences.foresight.core import Core, Step
+from visual_foresight.defences.foresight.detectors import ActionDistance
+from visual_foresight.defences.foresight.file import GuardFile, require_same_game
+from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.defences.foresight.presets import Preset, standard_presets
+from visual_foresight.defences.foresight.probes import Probes
+from visual_foresight.defences.foresight.thresholds import (
+    DEFAULT_RATE,
+    alarms_held_out,
+    scores_of,
+    with_incident_level,
+    with_threshold,
+)
+from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
+from visual_foresight.evaluation.episode import Episode
+from visual_foresight.evaluation.rollout import rollout, width_for
+from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.policies.loading import PolicySource, load_policy
+from visual_foresight.policies.policy import Policy
+from visual_foresight.predictors.autoencoder import Autoencoder
+from visual_foresight.predictors.base import Predictor
+from visual_foresight.predictors.stored import load_predictor
+
+PredictorSource = StrPath | Guard | Predictor
+
+DEFAULT_STEPS = 40_000
+STEPS_BETWEEN_THRESHOLDS = 1000
+TEMPERATURE_STEPS = 300
+# One unusual episode can hold most of the alarms, and so can an episode's late part. Fewer may well miss both.
+FEWEST_ENDED = 10
+SUPPORTED_FACTOR = 2  # the bound on false alarms may be this many times the rate asked for
+
+
+@default_modes()
+def calibrate(
+    policy: PolicySource,
+    env: EnvSource,
+    predictor: PredictorSource,
+    *,
+    rate: float = DEFAULT_RATE,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    noise: float = 0.0,
+    layout: str | None = None,
+    presets: Mapping[str, Preset] | None = None,
+) -> Guard:
+    """A guard whose thresholds give false alarms on about `rate` of clean steps.
+
+    `predictor` is a `zoo:` name, a predictor or guard file, a guard, or a `Predictor` of your own.
+    Each preset plays `steps` clean steps (40,000 if no budget is given); `minutes` bounds them all together.
+    """
+    require_rate(rate)
+    total = Budget(DEFAULT_STEPS if steps is None and minutes is None else steps, minutes)
+    policy = load_policy(policy)
+    pool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
+    policy = policy.fitted_to(pool.spec, "env")
+    network, training = open_predictor(predictor, pool)
+    if isinstance(network, torch.nn.Module):
+        network.to(policy.device)
+    presets = standard_presets() if presets is None else presets
+    if "default" not in presets:
+        raise SettingError("One of the presets must be named 'default'.")
+
+    calibrated, temperature = {}, cache(lambda: usual_temperature(policy, pool, seed))
+    for index, (name, preset) in enumerate(presets.items()):
+        if isinstance(preset.detector, ActionDistance) and preset.detector.temperature is None:
+            preset = replace(preset, detector=replace(preset.detector, temperature=temperature()))
+        core = Core(policy, network, pool.spec, preset.uncalibrated())
+        stacks = find_threshold(core, pool, total.share_of_rest(1 / (len(presets) - index)), rate, seed)
+        calibrated[name] = core.preset
+    file = GuardFile(
+        spec=pool.spec,
+        predictor=network,
+        presets=calibrated,
+        probes=Probes.of(policy, torch.from_numpy(stacks)),
+        policy={"source": policy.source, "output": policy.output},
+        env=pool.description,
+        training=training,
+    )
+    return Guard(file, policy)
+
+
+def require_rate(rate: float) -> None:
+    if not 0 < rate < 1:
+        raise SettingError(f"The false-alarm rate must lie between 0 and 1, like 0.001, not {rate}.")
+
+
+def open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, Header]:
+    """The predictor, and how it was trained."""
+    if isinstance(source, Guard):
+        predictor, spec, env, training = source.file.predictor, source.file.spec, source.file.env, source.file.training
+    elif isinstance(source, str | os.PathLike):
+        predictor, spec, header = load_predictor(zoo.resolve(source, "guard"))
+        env, training = header["env"], header["training"]
+    elif isinstance(source, Predictor):
+        return source, {}
+    else:
+        raise SettingError(f"A {type(source).__name__} is not a predictor: that needs history, background and a call.")
+    if isinstance(predictor, Autoencoder):
+        raise SettingError(f"{source} is an autoencoder, which predicts nothing. It serves only `foresight reproduce`.")
+    require_same_game("predictor", env, pool.description)
+    spec.require_same("predictor", pool.spec, "env")
+    return predictor, training
+
+
+def usual_temperature(policy: Policy, pool: EnvPool, seed: int) -> float:
+    """Q-values lie so close together that a plain softmax is flat, so their usual spread becomes the unit."""
+    if policy.output != "q_values":
+        return 1.0
+    transitions = islice(rollout(pool, policy, seeds_for("calibration", seed), width=1), TEMPERATURE_STEPS)
+    spread = float(torch.cat([transition.clean_logits for transition in transitions]).std(1).median())
+    return float(f"{spread:.2g}") if spread > 0 else 1.0
+
+
+def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed: int) -> Array:
+    """Put the threshold into `core`, and return a few of the observations seen.
+
+    The guard plays with the threshold found so far, so its own false alarms shape the games as they will in use.
+    """
+    evidence: dict[Episode, list[list[float]]] = defaultdict(list)
+    stacks: list[Array] = []
+    steps = updated_at = 0
+
+    def update() -> None:
+        core.preset = with_threshold(core.preset, np.concatenate(list(evidence.values())), rate)
+
+    with progress("Calibrating") as report:
+        for transition in rollout(
+            pool, core.policy, seeds_for("calibration", seed), defence=core, width=width_for(budget)
+        ):
+            assert isinstance(transition.response, Step)
+            if not transition.response.score.isfinite().all():
+                raise MismatchError("A clean frame got no finite score: the policy or the predictor gives NaN.")
+            for game, row in zip(transition.episodes, transition.response.evidence.tolist(), strict=True):
+                evidence[game].append(row)
+            if steps >= 1.4 ** len(stacks) - 1:  # ever further apart, since the length of the run is not known
+                stacks.append(transition.observations[0].copy())
+            steps += len(transition.episodes)
+            used = budget.used(steps)
+            report(used, f"{steps:,} clean steps")
+            if used >= 1:
+                break
+            if steps - updated_at >= STEPS_BETWEEN_THRESHOLDS:
+                update()
+                updated_at = steps
+    update()
+
+    whole = [game.score for game in evidence if game.over and not game.cut]
+    scores = [scores_of(np.array(rows), core.preset) for rows in evidence.values()]
+    alarms = alarms_held_out(core.preset, [np.array(rows) for rows in evidence.values()], rate)
+    ended = sum(game.over for game in evidence)
+    bound = statistics.rate_interval(alarms, list(map(len, evidence.values())))[1] if ended >= FEWEST_ENDED else None
+    calibration = {
+        "rate": rate,
+        "rate_at_most": bound,
+        "supported": bound is not None and bound <= SUPPORTED_FACTOR * rate,
+        "steps": steps,
+        "games": len(evidence),
+        "ended_games": ended,
+        "whole_games": len(whole),
+        "mean_score": float(np.mean(whole)) if whole else None,
+        "seed": seed,
+    }
+    core.preset = replace(with_incident_level(core.preset, scores), calibration=calibration)
+    return np.stack(stacks)

@@ -1,0 +1,158 @@
+"""Record, train and calibrate within one budget, between a first look at the policy and a verdict on the guard."""
+
+import tempfile
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from visual_foresight.core.devices import default_modes
+from visual_foresight.core.errors import ForesightWarning, SettingError, require_between
+from visual_foresight.core.files import Header, StrPath, writing
+from visual_foresight.core.folders import SCRATCH_PREFIX
+from visual_foresight.defences.foresight.core import Core
+from visual_foresight.defences.foresight.detectors import ActionDistance, ActionsAndPixels
+from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.defences.foresight.presets import Preset, standard_presets
+from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE
+from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
+from visual_foresight.evaluation.playback import PlaybackPool
+from visual_foresight.evaluation.record import DEFAULT_EXPLORE, record
+from visual_foresight.evaluation.sanity_check import sanity_check
+from visual_foresight.fitting import predictor as training
+from visual_foresight.fitting.calibrate import (
+    PredictorSource,
+    calibrate,
+    open_predictor,
+    require_rate,
+    usual_temperature,
+)
+from visual_foresight.fitting.fit_budget import USEFUL_STEPS, FitBudget
+from visual_foresight.fitting.restoration_choice import RESTORATIONS, HeldOutPlay
+from visual_foresight.fitting.verdict import false_alarms, verdict
+from visual_foresight.logs import recording as recordings
+from visual_foresight.logs.importing import as_recording
+from visual_foresight.policies.loading import PolicySource, load_policy
+
+RECORDING_FOLDER, PREDICTOR_FOLDER = "recording", "predictor"
+WORK_FILES = {
+    RECORDING_FOLDER: (recordings.MANIFEST, recordings.FRAMES, recordings.STEPS),
+    PREDICTOR_FOLDER: (training.PREDICTOR_FILE, training.CHECKPOINT_FILE, f"snapshot-{'[0-9]' * 7}.safetensors"),
+}
+LOG_BORDERS = (0.0, 0.65, 0.9, 1.0)  # between a log's parts for training, calibration and the verdict
+FEWEST_STEPS = 100
+
+
+@default_modes()
+def fit(
+    policy: PolicySource,
+    env: EnvSource | None = None,
+    *,
+    log: StrPath | None = None,
+    predictor: PredictorSource | None = None,
+    minutes: float = 10,
+    steps: int | None = None,
+    seed: int = 0,
+    rate: float = DEFAULT_RATE,
+    explore: float = DEFAULT_EXPLORE,
+    noise: float = 0.0,
+    layout: str | None = None,
+    work: StrPath | None = None,
+) -> Guard:
+    """A calibrated guard for `policy`, from play in `env` or from a `log` of clean play.
+
+    `minutes` bounds the whole call. `steps` replaces it for repeatable runs: that many steps are recorded,
+    with a sixteenth as many updates and a third as many calibration steps for each preset.
+    With a `predictor`, only calibration is left. `noise` is the camera's, in gray levels.
+    `explore` is the chance of a random action in the recording; lower it if that keeps the policy from later levels.
+    A call that names a `work` folder keeps its recording and checkpoints there, and goes on from them.
+
+    The guard gets the strongest restoration that held-out play shows to be harmless. If there is none, it only
+    watches, and a warning says so. `guard.verdict` holds that choice, and how the guard did on held-out episodes.
+    """
+    budget = FitBudget(minutes, steps)
+    require_rate(rate)
+    require_between("explore", explore, 0, 1)
+    if steps is not None and steps < FEWEST_STEPS:
+        raise SettingError(
+            f"fit needs at least {FEWEST_STEPS} steps, not {steps}; {USEFUL_STEPS:,} make a useful guard."
+        )
+    if (env is None) == (log is None) or (log and noise):
+        raise SettingError("Give either an env (--env) or a log (--from). Noise can be added only to an env.")
+    if explore != DEFAULT_EXPLORE and (log is not None or predictor is not None):
+        raise SettingError("explore is for the play that fit records, and with a log or a predictor it records none.")
+    policy, recording = load_policy(policy), None
+
+    if work:
+        with writing(work):
+            Path(work).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=work, ignore_cleanup_errors=True) as scratch:
+        folder = Path(work or scratch)
+        if env is not None:
+            pool: EnvPool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
+        elif log is not None:
+            whole = as_recording(log, Path(scratch, "log"), policy, layout=layout)
+            recording, for_calibration, for_verdict = whole.parts(LOG_BORDERS)
+            pool, (unseen,) = PlaybackPool(for_calibration), whole.parts((LOG_BORDERS[1], 1.0))
+        policy = policy.fitted_to(pool.spec, "env" if log is None else "log")
+        if predictor is not None:
+            open_predictor(predictor, pool)  # one that does not fit should fail before any play
+
+        budget.time_env(pool, policy)
+        first_look, is_reused = sanity_check(policy, pool, budget.sanity_check_steps), predictor is not None
+        if predictor is None:
+            if recording is None:
+                recording = record(
+                    policy, pool, folder / RECORDING_FOLDER, budget.recording(), explore=explore, seed=seed
+                )
+            out = folder / PREDICTOR_FOLDER
+            predictor = training.train_predictor(recording, out, budget.training(), policy=policy, seed=seed)[
+                "predictor"
+            ]
+        network = open_predictor(predictor, pool)[0]
+        if isinstance(network, torch.nn.Module):
+            network.to(policy.device)
+        core = Core(policy, network, pool.spec, standard_presets()["default"])
+
+        playing = budget.held_out(core)
+        if log is None:
+            where, noiseless = Path(scratch, "held-out"), pool.with_noise(0)
+            unseen = for_verdict = record(policy, noiseless, where, playing, explore=0, seed=seed, purpose="held_out")
+        held_out = HeldOutPlay(
+            policy, unseen, pool if log is None else None, first_look["random"], seed, budget.played_steps
+        )
+        preset, choice = held_out.choose(core, budget.has_time_to_choose)
+
+        temperature = usual_temperature(policy, PlaybackPool(unseen), seed)  # which spares a slow env those steps
+        presets = standard_presets(Preset(ActionDistance(temperature=temperature)))
+        presets["default"] = replace(preset, detector=ActionsAndPixels(temperature=temperature))
+        last = budget.calibration(len(for_verdict))
+        guard = calibrate(
+            policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed, presets=presets
+        )
+        alarms = false_alarms(guard, for_verdict, pool.noise)
+        _withdraw_refuted_bound(guard.core.preset.calibration, alarms)
+        trial_pool = pool if log is None else PlaybackPool(for_verdict)
+        found = verdict(guard, trial_pool, budget.verdict_steps(guard), alarms)
+
+    weaker = _if_weaker(choice, budget.advice(log is not None, is_reused))
+    if guard.core.preset.only_watches:
+        warnings.warn(weaker[0], ForesightWarning, stacklevel=1)
+    found |= {"restoration": choice, "problems": first_look["problems"] + weaker + found["problems"]}
+    return Guard(replace(guard.file, verdict=found), policy)
+
+
+def _withdraw_refuted_bound(calibration: Header, alarms: Header) -> None:
+    if alarms["rate_at_least"] > (calibration["rate_at_most"] or 1):
+        calibration |= {"rate_at_most": alarms["rate_at_most"], "supported": False}
+
+
+def _if_weaker(choice: Header, advice: str) -> list[str]:
+    few = "" if choice["tried"] else ", which are too few"
+    why = f"restoration was shown to be harmless on {choice['steps']:,} held-out steps{few}. {advice}"
+    if choice["restores"] is None:
+        return [f"The guard only watches and repairs nothing: no {why}"]
+    if choice["restores"] != next(iter(RESTORATIONS)):
+        return [f"The guard restores {choice['restores']}: no stronger {why}"]
+    return []

@@ -1,0 +1,136 @@
+"""The strongest restoration that held-out play shows to be harmless, or none."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from visual_foresight.core import statistics
+from visual_foresight.core.files import Header
+from visual_foresight.core.progress import Budget, progress
+from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence
+from visual_foresight.defences.foresight.core import Core
+from visual_foresight.defences.foresight.presets import Preset
+from visual_foresight.defences.foresight.recoveries import ActOnDelivered
+from visual_foresight.defences.foresight.restorations import SnapToForesight
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation.playback import PlaybackPool
+from visual_foresight.evaluation.rollout import STEP_CAP, rollout, width_for
+from visual_foresight.evaluation.run import Run, run
+from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.logs.recording import Recording
+from visual_foresight.policies.policy import Policy
+
+# From the strongest down. A bound undoes dense attacks of up to two gray levels less.
+RESTORATIONS = {
+    "in full": SnapToForesight(),
+    "without its corrector": SnapToForesight(corrects=False),
+    "by at most 10 gray levels": SnapToForesight(10, 10, corrects=False),
+    "by at most 6 gray levels": SnapToForesight(6, 6, corrects=False),
+    "by at most 3 gray levels": SnapToForesight(3, 3, corrects=False),
+}
+# The shipped guards add 0.001 to 0.009 to the action loss, at no cost in score that 35 episodes can show.
+HARMLESS_LOSS, HARMLESS_BOUND = 0.01, 0.025  # the bound takes about 450 steps to meet, even with no loss
+FEWEST_EPISODES, MOST_EPISODES = 2, 60
+SMALL_DROP, LARGE_DROP = 0.02, 0.5  # of the score above random play
+
+
+@dataclass
+class HeldOutPlay:
+    """Play that the predictor never saw. It is replayed to each restoration, which costs no steps of the env.
+
+    `env` and `floor`, the score of random play, are None for a log. The recording is free of the env's added noise.
+    """
+
+    policy: Policy
+    recording: Recording
+    env: EnvPool | None
+    floor: float | None
+    seed: int
+    most_played: int  # steps, with and without the guard
+
+    def choose(self, core: Core, has_time: Callable[[], bool]) -> tuple[Preset, Header]:
+        """`core`'s preset with that restoration, and what the choice rests on."""
+        tried: list[Header] = []
+        preset, chosen = replace(core.preset, recovery=ActOnDelivered()), None
+        too_few = statistics.rate_interval([0], [len(self.recording)])[1] > HARMLESS_BOUND
+        with progress("Checking that the guard is harmless") as report:
+            for name, restoration in RESTORATIONS.items():
+                if too_few or (tried and not has_time()):
+                    break
+                report(None, f"restoring {name}")
+                candidate = replace(core, preset=replace(core.preset, restoration=restoration))
+                tried.append({"restores": name, **self._trial(candidate)})
+                if tried[-1]["harmless"]:
+                    preset, chosen = candidate.preset, name
+                    break
+        played = {"steps": len(self.recording), "ended_episodes": ended_episodes(self.recording)}
+        return preset, {"restores": chosen, **played, "tried": tried}
+
+    def _trial(self, core: Core) -> Header:
+        losses, steps = self._added_loss(core)
+        loss, bound = sum(losses) / sum(steps), statistics.rate_interval(losses, steps)[1]
+        found: Header = {"action_loss": loss, "action_loss_at_most": bound, "scores": None}
+        if loss > HARMLESS_LOSS or bound > HARMLESS_BOUND:
+            return found | {"harmless": False}
+        if not self.env:
+            return found | {"harmless": True}
+        # A few changed actions may be the ones that matter, which only playing shows.
+        clean, guarded = self._clean_returns, self._returns(core)
+        scores = {"episodes": len(clean), "clean": float(np.mean(clean)), "guarded": float(np.mean(guarded))}
+        return found | {"scores": scores, "harmless": not scores_less(guarded, clean, self.floor or 0.0)}
+
+    def _added_loss(self, core: Core) -> tuple[list[float], list[int]]:
+        """By episode, over that of the bare policy, which a noisy camera costs some too. It stops once it must fail."""
+        true, episodes = PlaybackPool(self.recording), range(len(self.recording.games))
+        noise, meaning = self.env.noise if self.env else 0.0, core.policy.meaning
+        losses, steps = Counter[int](), Counter[int]()
+        noiseless = rollout(true, core.policy, episodes)
+        for transition in rollout(true.with_noise(noise), core.policy, episodes, defence=core):
+            reference = (next(noiseless) if noise else transition).clean_logits
+            guarded, bare = (
+                meaning.action_loss(each, reference) for each in (transition.actions, transition.unguarded_actions)
+            )
+            losses.update(
+                {game.seed: each for game, each in zip(transition.episodes, (guarded - bare).tolist(), strict=True)}
+            )
+            steps.update(game.seed for game in transition.episodes)
+            if losses.total() > HARMLESS_LOSS * len(self.recording):
+                break
+        return [max(0.0, losses[seed]) for seed in steps], list(steps.values())
+
+    @cached_property
+    def _clean_returns(self) -> list[float]:
+        return self._returns(NO_DEFENCE)
+
+    def _returns(self, defence: StagedDefence) -> list[float]:
+        """Of about as many episodes and steps as were recorded."""
+        assert self.env
+        lengths = Counter[int]()
+        for game in self.recording.games:
+            lengths[game.seed] += game.steps
+        steps = min(len(self.recording), self.most_played)
+        episodes = int(
+            np.clip(ended_episodes(self.recording) * steps / len(self.recording), FEWEST_EPISODES, MOST_EPISODES)
+        )
+        cap = min(STEP_CAP, 2 * max(lengths.values()), steps // FEWEST_EPISODES)
+        return run(Run(self.policy, self.env, defence, None, episodes, next(seeds_for("held_out", self.seed)), cap))[
+            "returns"
+        ]
+
+
+def scores_less(guarded: list[float], clean: list[float], floor: float) -> bool:
+    """By a little, beyond chance; or by so much that it must not be put down to chance."""
+    changes, worth = np.subtract(guarded, clean), np.mean(clean) - floor
+    is_sure = max(statistics.interval(changes) or [0.0]) < 0
+    if worth <= 0:
+        return bool(is_sure)
+    return bool(-changes.mean() > worth * (SMALL_DROP if is_sure else LARGE_DROP))
+
+
+def ended_episodes(recording: Recording) -> int:
+    """An episode that hits the env's time limit is stored as cut, like the few that were running at the end."""
+    begun = len({game.seed for game in recording.games})
+    return max(sum(not game.cut for game in recording.games), begun - width_for(Budget(len(recording))))

@@ -1,0 +1,94 @@
+"""After `fit`: what the guard does on games that it has never seen."""
+
+from dataclasses import replace
+
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.core.files import Header
+from visual_foresight.core.progress import progress
+from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation.pace import step_seconds
+from visual_foresight.evaluation.playback import PlaybackPool
+from visual_foresight.evaluation.run import Run, run
+from visual_foresight.evaluation.seeds import TUNING_SEED
+from visual_foresight.fitting.calibrate import FEWEST_ENDED
+from visual_foresight.fitting.held_out import predictor_problems
+from visual_foresight.fitting.restoration_choice import ended_episodes
+from visual_foresight.logs.recording import Recording
+
+GAMES, PLAYS, QUERIES = 3, 5, 10
+GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
+LEAST_ATTACK_ALARM_RATE, NOTICEABLE_LOSS = 0.5, 0.02
+
+
+def steps_within(guard: Guard, seconds: float, env_seconds: float) -> int:
+    """The cap on each game that lets a verdict's plays end in time."""
+    guarding = GUARD_STEPS_PER_STEP[guard.policy.gives_gradients(guard.file.spec)] * step_seconds(guard.core)
+    return max(1, int(seconds / (GAMES * (guarding + PLAYS * env_seconds))))
+
+
+def false_alarms(guard: Guard, held_out: Recording, noise: float) -> Header:
+    pool = PlaybackPool(held_out).with_noise(noise)
+    seen = run(Run(guard.policy, pool, guard.core, episodes=len(held_out.games)))["guard"]
+    assert seen
+    ended = ended_episodes(held_out)
+    return {
+        "alarms": seen["alarms"],
+        "steps": len(held_out),
+        "ended_episodes": ended,
+        "rate_at_least": seen["alarm_rate_interval"][0],
+        "rate_at_most": seen["alarm_rate_interval"][1] if ended >= FEWEST_ENDED else None,
+    }
+
+
+def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Header:
+    """On a log nothing can be played, so there are no scores, and actions are compared instead."""
+    attacker = Attacker("square", "8/255", steps=QUERIES)
+    if guard.policy.gives_gradients(pool.spec):
+        attacker = Attacker("fgsm", "2/255", objective="worst")
+    clean = Run(guard.policy, pool, episodes=GAMES, seed=TUNING_SEED + GAMES, max_steps=max_steps)
+    runs = {
+        "random": replace(clean, explore=1),
+        "clean": clean,
+        "guarded": replace(clean, defence=guard.core),
+        "attacked": replace(clean, attacker=attacker),
+        "attacked_guarded": replace(clean, defence=guard.core, attacker=attacker),
+    }
+    plays = {}
+    with progress("Trying the guard") as report:
+        for name, plan in runs.items():
+            plays[name] = run(plan)
+            report(len(plays) / len(runs), name)
+    scores = None if isinstance(pool, PlaybackPool) else {name: each["mean_return"] for name, each in plays.items()}
+    found = {
+        "games": len(plays["clean"]["returns"]),
+        "max_steps": max_steps,
+        "cut": any(plays["clean"]["cut"]),
+        "steps": sum(plays["guarded"]["steps"]),
+        "scores": scores,
+        "action_loss": {name: plays[name]["action_loss"]["mean"] for name in list(plays)[2:]},
+        "false_alarm_rate": alarms["alarms"] / alarms["steps"],
+        "false_alarms": alarms,
+        "attack": attacker.describe(),
+        "attack_alarm_rate": (seen := plays["attacked_guarded"]["guard"]) and seen["alarm_rate"],
+        "step_milliseconds": round(1000 * step_seconds(guard.core), 2),
+    }
+    return found | {"problems": _problems(guard, found)}
+
+
+def _problems(guard: Guard, found: Header) -> list[str]:
+    problems = []
+    if found["action_loss"]["attacked_guarded"] > found["action_loss"]["attacked"] + NOTICEABLE_LOSS:
+        problems.append("Under the attack that was tried, the policy acts worse with the guard than without.")
+    if errors := guard.file.training.get("held_out"):
+        problems += predictor_problems(errors)
+    if found["false_alarms"]["rate_at_least"] > guard.core.preset.calibration["rate"]:
+        problems.append("Held-out play raises more false alarms than were asked for. Calibrate on more episodes.")
+    elif not guard.core.preset.calibration["supported"]:
+        problems.append("Calibration had too little data to vouch for the false-alarm rate.")
+    if found["attack_alarm_rate"] < LEAST_ATTACK_ALARM_RATE:
+        problems.append(
+            "Most attacked steps raise no alarm, since some clean frames look no better. "
+            "If the recording missed later levels, lower `explore`."
+        )
+    return problems

@@ -1,1 +1,0 @@
-"""History, detectors, recoveries, thresholds and the guard file."""

@@ -1,0 +1,1 @@
+"""Recordings, and other people's logs."""

@@ -1,0 +1,84 @@
+"""The arrays of an .npz file, read a few rows at a time."""
+
+import math
+import zipfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from visual_foresight.core.errors import FileError
+from visual_foresight.core.files import open_zip, reading
+from visual_foresight.core.frames import Array
+
+MOST_NPZ_BYTES = 32 * 2**30
+MOST_FORTRAN_BYTES = 2**29
+
+
+class StoredArray:
+    """Only its header is read at first. Rows are best read in order, since a step back unpacks it from its start."""
+
+    def __init__(self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+        self._path, self.name, self._file = path, member.filename.removesuffix(".npy"), archive.open(member)
+        is_short = np.lib.format.read_magic(self._file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+        self.shape, self._fortran_order, self.dtype = read_header(self._file)
+        self.size, self._data_start = math.prod(self.shape), self._file.tell()
+        if not self.dtype.hasobject and self.size * self.dtype.itemsize > member.file_size - self._data_start:
+            raise FileError(f"{path} is damaged: {self.name} of shape {self.shape} takes more memory than is stored.")
+
+    @cached_property
+    def whole(self) -> Array:
+        self._file.seek(0)
+        return np.lib.format.read_array(self._file, allow_pickle=False)
+
+    def rows(self, start: int, stop: int) -> Array:
+        with reading(self._path):
+            if self._fortran_order:  # each row is spread over the whole file
+                if self.size * self.dtype.itemsize > MOST_FORTRAN_BYTES:
+                    raise FileError(
+                        f"{self._path} holds {self.name} in Fortran order, which cannot be read step by step. "
+                        f"Save np.ascontiguousarray({self.name}) instead."
+                    )
+                return self.whole[start:stop]
+            row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+            self._file.seek(self._data_start + start * row_bytes)
+            return np.frombuffer(self._file.read((stop - start) * row_bytes), self.dtype).reshape(-1, *self.shape[1:])
+
+    def verify(self) -> None:
+        """A zip's checksum is compared only once the last byte has been read."""
+        with reading(self._path):
+            self._file.seek(0, 2)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A stretch of a stored array. Indexing it reads from the file."""
+
+    array: StoredArray
+    start: int
+    length: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.length, *self.array.shape[1:]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, key: int | slice) -> Array:
+        wanted = range(self.start, self.start + self.length)[key]
+        if isinstance(wanted, int):
+            return np.asarray(self.array.rows(wanted, wanted + 1)[0])
+        return self.array.rows(wanted.start, wanted.stop)[:: wanted.step]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self[:], dtype)
+
+
+def stored_arrays(path: Path) -> list[StoredArray]:
+    """The file stays open as long as they live."""
+    with open_zip(path, MOST_NPZ_BYTES) as archive:
+        return [StoredArray(path, archive, each) for each in archive.infolist() if each.filename.endswith(".npy")]

@@ -1,0 +1,1 @@
+"""The paper's study, its baselines and the DQN trainer."""

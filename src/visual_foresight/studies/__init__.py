@@ -1,1 +1,0 @@
-"""Whole pieces of work, made of many measurements."""

@@ -1,1 +1,0 @@
-"""Training agents and predictors, and calibrating guards."""
