@@ -32,7 +32,7 @@ def read(tmp_path, catch_policy):
 
 
 def lengths(recording):
-    return [game.steps for game in recording.games]
+    return [episode.steps for episode in recording.episodes]
 
 
 @pytest.mark.filterwarnings("error::visual_foresight.ForesightWarning")

@@ -59,8 +59,8 @@ def test_a_new_stack_restarts_the_guard_and_ends_a_recorded_stretch(tmp_path):
     policy = vf.load_policy(lambda batch: batch.new_tensor([0, 0, 0, 1.0]).expand(len(batch), 4), output="logits")
     pool = EnvPool("Breakout", preprocessing="sb3")
     recording = record(policy, pool, tmp_path, Budget(300), explore=0)
-    assert len(recording.games) > len({game.seed for game in recording.games})
-    assert all(game.cut for game in recording.games)
+    assert len(recording.episodes) > len({episode.seed for episode in recording.episodes})
+    assert all(episode.cut for episode in recording.episodes)
 
     class LastFrame:
         history, background = 1, torch.zeros(1, 84, 84)

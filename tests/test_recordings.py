@@ -16,9 +16,9 @@ from visual_foresight.logs.windows import split
 
 def assert_replays_exactly(recording, env):
     step = 0
-    for game in recording.games:
-        obs, _ = env.reset(seed=game.seed)
-        for _ in range(game.steps):
+    for episode in recording.episodes:
+        obs, _ = env.reset(seed=episode.seed)
+        for _ in range(episode.steps):
             assert np.array_equal(recording.frames[step, 0], obs[-1])
             obs, reward, *_ = env.step(int(recording.steps["action"][step]))
             assert recording.steps["reward"][step] == reward
@@ -42,14 +42,14 @@ def test_the_share_of_random_actions(tmp_path, catch_policy, explore, changed):
 
 def test_a_killed_recording_goes_on(tmp_path):
     command = ["record", "--policy", "zoo:pong", "--env", "Pong", "--out", tmp_path, "--max-steps", 40]
-    kill_when(lambda: (tmp_path / "recording.json").exists() and Recording.open(tmp_path).games, *command)
+    kill_when(lambda: (tmp_path / "recording.json").exists() and Recording.open(tmp_path).episodes, *command)
     kept = Recording.open(tmp_path)
     with (tmp_path / "frames.bin").open("ab") as frames:
         frames.write(b"half a game")
     assert foresight(*command, "--steps", len(kept) + 51)["steps"] == len(kept) + 51
     recording = Recording.open(tmp_path)
-    assert recording.games[: len(kept.games)] == kept.games
-    assert len({game.seed for game in recording.games}) == len(recording.games)
+    assert recording.episodes[: len(kept.episodes)] == kept.episodes
+    assert len({episode.seed for episode in recording.episodes}) == len(recording.episodes)
     assert_replays_exactly(recording, vf.make_atari("Pong", sticky=0.25))
 
 

@@ -56,8 +56,8 @@ def test_a_stored_guard_and_its_export_decide_as_they_did(stored):
 
 
 def test_stored_runs_go_on(stored):
-    first_game = Recording.open("recording").games[0]
-    assert np.array_equal(Recording.open("recording").frames[0], Catch().reset(seed=first_game.seed)[0][-1:])
+    first_episode = Recording.open("recording").episodes[0]
+    assert np.array_equal(Recording.open("recording").frames[0], Catch().reset(seed=first_episode.seed)[0][-1:])
     assert vf.load_policy("agent/agent.safetensors").count_outputs(vf.Guard.load("zoo:pong").file.spec) == 6
     assert vf.calibrate(stored_files.catch_policy(), Catch, "predictor/predictor.safetensors", steps=20).threshold > 0
     assert foresight(*stored_files.RECORD, "--steps", 320)["steps"] == 320

@@ -9,7 +9,7 @@ GAME_STEPS = 10
 
 def filled(folder, first, last):
     """Step t shows the number t, earns t, and takes the action t % 7. A game lasts ten steps."""
-    replay = Replay(folder, capacity=64, games=1, stack_shape=(4, 2, 2), horizon=3)
+    replay = Replay(folder, capacity=64, envs=1, stack_shape=(4, 2, 2), horizon=3)
     for t in range(first, last):
         frame, age = np.full((1, 2, 2), t), np.array([t % GAME_STEPS])
         replay.add(frame, age, np.array([t % 7]), np.array([t]), age == GAME_STEPS - 1)
@@ -43,7 +43,7 @@ def test_large_errors_are_drawn_more_often(tmp_path):
 
 
 def test_random_actions_take_their_share_of_steps_and_are_held():
-    explorer = HeldRandomActions(games=200, actions=5, longest_hold=100, rng=np.random.default_rng(0))
+    explorer = HeldRandomActions(envs=200, actions=5, longest_hold=100, rng=np.random.default_rng(0))
     actions = np.array([explorer.override(np.full(200, -1), share=0.2) for _ in range(2000)])
     assert (actions >= 0).mean() == pytest.approx(0.2, abs=0.02)
     assert (actions[1:] == actions[:-1])[actions[1:] >= 0].mean() > 0.7

@@ -10,7 +10,7 @@ from visual_foresight.core.errors import MismatchError
 from visual_foresight.core.frames import per_env
 from visual_foresight.policies.policy import NO_GRADIENTS
 
-Gain = Callable[[Tensor], Tensor]  # from candidates to one number for each game, which the attack raises
+Gain = Callable[[Tensor], Tensor]  # from candidates to one number for each env, which the attack raises
 
 
 def gain_and_gradient(gain: Gain, candidate: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,7 +35,7 @@ def ascent(
     momentum: float = 0.0,
     rounded: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For each step: where it stood, the gain there, and where it went. Step sizes are shares of epsilon."""
+    """Yield each step's candidate, its gain, and the next candidate. Step sizes are shares of epsilon."""
     candidate, velocity = start, None
     for size in step_sizes:
         value, gradient = gain_and_gradient(gain, context.deliverable(candidate) if rounded else candidate)
@@ -48,7 +48,7 @@ def ascent(
 
 
 class Best:
-    """Each game's best candidate so far."""
+    """Each env's best candidate so far."""
 
     def __init__(self, fallback: Tensor) -> None:
         self.candidate, self.gain = fallback, fallback.new_full((len(fallback),), -torch.inf)
@@ -59,7 +59,7 @@ class Best:
 
 
 def best_of_ascents(context: AttackContext, gain: Gain, steps: int, restarts: int = 1, momentum: float = 0.5) -> Tensor:
-    """From random corners, in shrinking steps. Every point is judged as it would be delivered, after rounding."""
+    """Ascend from random corners in shrinking steps, and return the candidate that is best after rounding."""
     best = Best(context.clean)
     sizes = [2 * (1 - step / steps) ** 2 for step in range(steps)]  # the first can cross the whole range
     for _ in range(restarts):

@@ -34,7 +34,7 @@ class Attacker:
         burst: This many quiet steps and this many attacked steps take turns.
         surface: On "sensor" a frame is perturbed once, on arrival; on "stack", the whole stack afresh at each step.
         aware: The attacker knows the defence's weights and state, and attacks through it.
-        **settings: Of a built-in attack, such as `steps` or `objective`.
+        **settings: The settings of a built-in attack, such as `steps` or `objective`.
 
     Example:
         >>> vf.Attacker("pgd", "8/255", steps=10, aware=True).eps == 8 / 255
@@ -80,7 +80,7 @@ class Attacker:
         self.aware = aware or bool(set(self.needs) - {"gradients"})
 
     def lacks(self, policy: Policy, spec: Spec, defence: StagedDefence) -> list[str]:
-        """What the attack needs, and this policy behind this defence does not give."""
+        """List what the attack needs but this policy and defence do not give."""
         given = [*defence.offers, *["gradients"] * policy.runs_in_torch(spec)] if self.needs else []
         return [each for each in self.needs if each not in given]
 
@@ -97,7 +97,7 @@ class Attacker:
         }
 
     def fit(self, context: AttackContext) -> "Attacker":
-        """A copy whose attack has learnt from `context`, if it is one that learns."""
+        """Return a copy whose attack is fitted on `context`, if that attack needs fitting."""
         ready = copy.copy(self)
         if isinstance(self.attack, Fittable):
             ready.attack = self.attack.fit(context)
@@ -112,7 +112,7 @@ class Attacker:
         reference: Tensor,
         view: DefenceView = UNDEFENDED,
     ) -> tuple[Tensor, Tensor]:
-        """The stacks that arrive in place of `clean`, and which games were attacked.
+        """The stacks that arrive in place of `clean`, and which envs were attacked.
 
         `reference` holds the policy's logits on `clean`.
         """
@@ -122,11 +122,11 @@ class Attacker:
         due = [self._due(state, action_gap) for state, action_gap in zip(states, action_gaps, strict=True)]
         attacked = torch.tensor(due, device=clean.device)
         if any(due):
-            games, known = attacked.nonzero()[:, 0], view if self.aware else UNDEFENDED
+            envs, known = attacked.nonzero()[:, 0], view if self.aware else UNDEFENDED
             context = AttackContext(
                 policy, spec, self.eps, states, stacks, clean, reference, whole_stack, known
-            ).select(games)
-            stacks[games] = context.stacks_with(self._held_to_bound(context))
+            ).select(envs)
+            stacks[envs] = context.stacks_with(self._held_to_bound(context))
         for state, hit, seen, stack in zip(states, due, clean, stacks, strict=True):
             state.step, state.run, state.delivered = state.step + 1, (state.run + 1) * hit, stack
             state.is_fresh = False
@@ -137,13 +137,11 @@ class Attacker:
     def _due(self, state: AttackState, action_gap: float) -> bool:
         rank = state.rng.random()
         if self.timing == "strategic":
-            # The share of this game's steps so far at which more was at action_gap (Lin et al., IJCAI 2017).
-            bisect.insort(state.action_gaps, action_gap)
-            below, up_to = (
-                bisect.bisect_left(state.action_gaps, action_gap),
-                bisect.bisect_right(state.action_gaps, action_gap),
-            )
-            rank = (len(state.action_gaps) - up_to + rank * (up_to - below)) / len(state.action_gaps)
+            # The share of this episode's steps so far that had a larger action gap (Lin et al., IJCAI 2017).
+            gaps = state.action_gaps
+            bisect.insort(gaps, action_gap)
+            below, up_to = bisect.bisect_left(gaps, action_gap), bisect.bisect_right(gaps, action_gap)
+            rank = (len(gaps) - up_to + rank * (up_to - below)) / len(gaps)
         in_burst = self.burst is None or state.step // self.burst % 2 == 1
         return rank < self.ratio and in_burst and self.eps > 0
 
@@ -162,7 +160,7 @@ class Attacker:
 
 
 def _with_older_frames(states: list[AttackState], clean: Tensor, colours: int) -> Tensor:
-    """Each game's newest clean frame, after the older ones as they were delivered."""
+    """Each env's newest clean frame, after the older ones as they were delivered."""
     return torch.cat(
         [
             stack if state.is_fresh or state.delivered is None else pushed(state.delivered[None], stack[:, -colours:])

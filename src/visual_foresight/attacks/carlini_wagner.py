@@ -17,7 +17,7 @@ TRAVEL = 4.0  # how far Adam can move in all its steps; tanh(4) is 0.999
 class CarliniWagner:
     """Adam on a margin, with the change written as epsilon * tanh(w).
 
-    The original wants the smallest change that works, so each game stops at its first success.
+    The original wants the smallest change that works, so each env stops at its first success.
     """
 
     objective: str = "margin"

@@ -23,7 +23,7 @@ MOTION_LEVELS = 16  # a pixel that changed by more has moved; a noisy camera giv
 
 @dataclass(eq=False)
 class AttackState:
-    """The attacker's view of one game. Chance is drawn for each game, so results do not depend on the batch."""
+    """The attacker's memory of one episode. Each has its own generator, so results do not depend on the batch."""
 
     rng: np.random.Generator
     step: int = 0
@@ -57,17 +57,17 @@ UNDEFENDED = DefenceView(NO_DEFENCE, ((),))
 
 @dataclass(frozen=True, eq=False)
 class AttackContext:
-    """The games that are attacked at this step."""
+    """The envs that are attacked at this step."""
 
     policy: Policy
     spec: Spec
     eps: float
     states: list[AttackState]
     stacks: Tensor  # what arrives if nothing is changed now; older frames keep their earlier perturbations
-    unattacked: Tensor  # the env's own stacks
-    reference: Tensor  # the policy's logits on those
-    whole_stack: bool  # or only the newest frame
-    view: DefenceView = UNDEFENDED  # the real one only if the attacker is aware of it
+    unattacked: Tensor  # the stacks as the env gave them
+    reference: Tensor  # the policy's logits on `unattacked`
+    whole_stack: bool  # if false, only the newest frame may change
+    view: DefenceView = UNDEFENDED  # the real defence only if the attacker is aware of it
     region: Tensor | None = None  # the only pixels of `clean` that may change
 
     @property
@@ -76,7 +76,7 @@ class AttackContext:
         return self.stacks if self.whole_stack else self.stacks[:, -self.spec.colours :]
 
     def logits(self, candidate: Tensor) -> Tensor:
-        """What the victim would act on: through the defence, if the attacker knows it."""
+        """The policy's logits on `candidate`, through the defence if the attacker is aware of it."""
         return self.logits_of(self.respond(candidate))
 
     def logits_of(self, response: Response) -> Tensor:
@@ -132,21 +132,21 @@ class AttackContext:
         return candidate.clamp(*self.limits)
 
     def deliverable(self, candidate: Tensor) -> Tensor:
-        """`projected`, and rounded if frames are 8-bit."""
+        """Project `candidate` onto the bound, and round it if frames are 8-bit."""
         projected = self.projected(candidate)
         return to_gray_levels(projected) if is_eight_bit(self.eps) else projected
 
-    def select(self, games: Tensor) -> "AttackContext":
-        """`games` holds indices."""
+    def select(self, envs: Tensor) -> "AttackContext":
+        """The context of the envs with these indices."""
         return replace(
             self,
-            states=[self.states[index] for index in games.tolist()],
-            stacks=self.stacks[games],
-            unattacked=self.unattacked[games],
-            reference=self.reference[games],
-            view=self.view.select(games),
-            policy=self.policy.select(games),
-            region=None if self.region is None else self.region[games],
+            states=[self.states[index] for index in envs.tolist()],
+            stacks=self.stacks[envs],
+            unattacked=self.unattacked[envs],
+            reference=self.reference[envs],
+            view=self.view.select(envs),
+            policy=self.policy.select(envs),
+            region=None if self.region is None else self.region[envs],
         )
 
 
@@ -162,12 +162,12 @@ class Attack(Protocol):
     """
 
     def __call__(self, context: AttackContext) -> Tensor:
-        """A candidate to replace `context.clean`. The attacker holds it to epsilon, whatever it is."""
+        """Return new pixels for `context.clean`. The attacker then clips them to epsilon."""
         ...
 
 
 @runtime_checkable
 class Fittable(Protocol):
     def fit(self, context: AttackContext) -> Attack:
-        """The attack to use, learnt from `context`: many steps of other games, with whole stacks."""
+        """The attack to use, learnt from `context`: many steps of other episodes, with whole stacks."""
         ...

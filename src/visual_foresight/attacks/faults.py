@@ -16,7 +16,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Frozen(Fault):
-    """The last frame, again."""
+    """The sensor repeats its last frame."""
 
     def __call__(self, context: AttackContext) -> Tensor:
         return Replayed(1)(context)
@@ -38,7 +38,7 @@ class Delayed(Fault):
 
 @dataclass(frozen=True)
 class Replayed(Fault):
-    """The last `size` frames before the fault, in a loop."""
+    """The sensor loops the last `size` frames from before the fault."""
 
     size: int = 50
 
@@ -52,7 +52,7 @@ class Replayed(Fault):
 
 @dataclass(frozen=True)
 class Brightness(Fault):
-    """`size` gray levels brighter, or darker if it is negative."""
+    """The picture is `size` gray levels brighter, or darker if `size` is negative."""
 
     size: int = 20
 
@@ -65,7 +65,7 @@ class Brightness(Fault):
 
 @dataclass(frozen=True)
 class Blur(Fault):
-    """The mean over a square of `size` pixels a side."""
+    """Each pixel becomes the mean of a square of `size` pixels a side."""
 
     size: int = 3
 

@@ -15,7 +15,7 @@ from visual_foresight.core.errors import choose, require_between, require_positi
 
 @dataclass(frozen=True)
 class Aimed:
-    """What every attack with an objective and a number of steps checks."""
+    """The settings of every attack that has an objective and a number of steps."""
 
     objective: str = "worst"
     steps: int = 20
@@ -57,7 +57,7 @@ class BIM(Aimed):
 
 @dataclass(frozen=True)
 class PGD(Aimed):
-    """From random corners (Madry et al. 2018), with momentum (Dong et al. 2018). Each game keeps its best point."""
+    """Ascent from random corners (Madry et al. 2018), with momentum (Dong et al. 2018)."""
 
     restarts: int = 1
     momentum: float = 0.5

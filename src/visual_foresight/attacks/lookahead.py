@@ -25,7 +25,7 @@ class Future(NamedTuple):
 
 @dataclass(frozen=True)
 class Poison(Aimed):
-    """Starts early: this frame and the next few are optimised together, for the harm summed over all of them.
+    """Optimises this frame and the next few together, for the harm summed over all of them.
 
     Only this frame is delivered, and the plan is made anew at the next step.
     """
@@ -77,7 +77,7 @@ class Plant(Aimed):
 
 @torch.no_grad()
 def _futures(context: AttackContext, count: int) -> list[Future]:
-    """The next steps, if nothing were attacked."""
+    """Forecast the next steps as if nothing were attacked."""
     policy, memory = context.policy, context.respond(context.clean).memory
     steps = context.view.defence.forecast(
         memory, context.unattacked, lambda obs: policy.meaning.actions(policy(obs)), count

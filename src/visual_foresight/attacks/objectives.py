@@ -1,4 +1,4 @@
-"""What an attack maximises. Each takes the logits under attack and those on clean frames, and gives one gain a game."""
+"""What an attack maximises. An objective maps attacked and clean logits to one gain for each env."""
 
 from collections.abc import Callable
 
@@ -12,18 +12,18 @@ Objective = Callable[[Tensor, Tensor], Tensor]
 
 
 def _lead(logits: Tensor, actions: Tensor) -> Tensor:
-    """How far each game's action is ahead of its best rival."""
+    """How far each env's action is ahead of the best other action."""
     index = actions[:, None]
     return logits.gather(1, index)[:, 0] - logits.scatter(1, index, -torch.inf).amax(1)
 
 
 def margin(logits: Tensor, reference: Tensor) -> Tensor:
-    """Above zero once any other action wins."""
+    """The gain is positive once any other action wins."""
     return -_lead(logits, reference.argmax(1))
 
 
 def worst_action(logits: Tensor, reference: Tensor) -> Tensor:
-    """Above zero once the action that the policy likes least wins."""
+    """The gain is positive once the action that the policy likes least wins."""
     return _lead(logits, reference.argmin(1))
 
 
@@ -38,7 +38,7 @@ def divergence(logits: Tensor, reference: Tensor) -> Tensor:
 
 
 def distance(action: Tensor, reference: Tensor) -> Tensor:
-    """For continuous actions, in shares of their range: L1, above zero once it is noticeable."""
+    """The L1 change of a continuous action, in shares of its range. The gain is positive once it is noticeable."""
     change = action - reference
     # L1 is flat at the clean action, so there it leans to the side with more room.
     side = torch.where(change == 0, _far_side(reference), change.sign())
@@ -46,7 +46,7 @@ def distance(action: Tensor, reference: Tensor) -> Tensor:
 
 
 def towards_far_corner(action: Tensor, reference: Tensor) -> Tensor:
-    """For continuous actions: above zero past the middle of the range, on the far side."""
+    """The gain is positive once a continuous action has crossed the middle of its range."""
     return ((action - 0.5) * _far_side(reference)).sum(1)
 
 

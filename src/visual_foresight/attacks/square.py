@@ -33,12 +33,12 @@ class Square(Aimed):
             best.offer(candidate, gain(context.deliverable(candidate)))
             side = max(1, round(min(height, width) * FIRST_SIDE * (LAST_SIDE / FIRST_SIDE) ** (query / self.steps)))
             candidate = best.candidate.clone()
-            for game, (state, places) in enumerate(zip(context.states, moving, strict=True)):
+            for env, (state, places) in enumerate(zip(context.states, moving, strict=True)):
                 near = places and state.rng.random() < NEAR_MOTION
                 centre = places[state.rng.integers(len(places))] if near else state.rng.integers((height, width))
                 top, left = (max(0, int(middle - state.rng.integers(side))) for middle in centre)
                 for plane in range(planes):
-                    square = game, plane, slice(top, top + side), slice(left, left + side)
+                    square = env, plane, slice(top, top + side), slice(left, left + side)
                     up = state.rng.random() < 0.5
                     if torch.equal(candidate[square], (high if up else low)[square]):  # it would waste the query
                         up = not up

@@ -66,7 +66,7 @@ class Stealth(Aimed):
 def _bisect(
     context: AttackContext, at_strength: Callable[[Tensor], Tensor], passes: Callable[[Tensor], Tensor]
 ) -> None:
-    """Try strengths between 0 and 1, closing in on each game's highest that passes."""
+    """Try strengths between 0 and 1, closing in on each env's highest that passes."""
     strength = context.clean.new_full((len(context.clean), 1, 1, 1), 0.5)
     for halving in range(HALVINGS):
         passed = passes(context.deliverable(at_strength(strength)))
@@ -74,7 +74,7 @@ def _bisect(
 
 
 def _most_useful(ranks: Tensor, full: Tensor, others: Tensor, strength: Tensor) -> Tensor:
-    """`full` on a number of pixels that grows geometrically with `strength`."""
+    """Take `full` on the most useful pixels, whose number grows geometrically with `strength`."""
     return torch.where(ranks < ranks[0].numel() ** strength, full, others)
 
 

@@ -1,4 +1,4 @@
-"""Attacks that are learnt once, on other games, and then cost nothing: a perturbation and a patch."""
+"""Attacks that are learnt once, on other episodes, and then cost nothing: a perturbation and a patch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

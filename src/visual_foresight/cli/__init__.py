@@ -60,5 +60,5 @@ def main() -> None:
         sys.exit(2)
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
-            print("Stopped. What was saved stays, and a run with checkpoints goes on from them.", file=sys.stderr)
+            print("Stopped. What was saved stays, and a run with checkpoints resumes from them.", file=sys.stderr)
         raise

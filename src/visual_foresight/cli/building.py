@@ -28,7 +28,7 @@ def fit(
     playing: options.Playing,
     json: options.Json = False,
 ) -> None:
-    """From a policy to a calibrated guard: record, train-predictor and calibrate in one.
+    """Fit a calibrated guard for a policy. This runs record, train-predictor and calibrate in turn.
 
     It keeps the strongest restoration that is harmless on held-out play, and exits with 1 if the guard can only watch.
     """
@@ -123,18 +123,18 @@ def calibrate(
     rate: options.Rate = 0.001,
     steps: Annotated[int | None, Option(help="Clean steps to play.  [default: 40000, without --minutes]")] = None,
     minutes: options.Minutes = None,
-    distance: Annotated[str, Option(help="Preset paper: l1, chi2 or intersection.")] = "l1",
+    distance: Annotated[str, Option(help="For the preset paper: l1, chi2 or intersection.")] = "l1",
     temperature: Annotated[
-        float | None, Option(help="Preset paper: of its softmax.  [default: the spread of Q-values, or 1]")
+        float | None, Option(help="Of the preset paper's softmax.  [default: the spread of Q-values, or 1]")
     ] = None,
-    predicted_frames: Annotated[str, Option(help="Preset paper: newest or all.")] = "newest",
+    predicted_frames: Annotated[str, Option(help="For the preset paper: newest or all.")] = "newest",
     seed: options.Seed = 0,
     force: options.Force = False,
     loading: options.Loading,
     playing: options.Playing,
     json: options.Json = False,
 ) -> None:
-    """Find a guard's thresholds on clean games."""
+    """Find a guard's thresholds on clean episodes."""
     from visual_foresight.cli.info import describe
     from visual_foresight.core.folders import require_writable
     from visual_foresight.defences.foresight.detectors import ActionDistance
@@ -161,7 +161,7 @@ def export(
     loading: options.Loading,
     json: options.Json = False,
 ) -> None:
-    """The whole guarded step as one ONNX file, with its state going in and out."""
+    """Write the whole guarded step as one ONNX file, with its state as inputs and outputs."""
     from visual_foresight.core.folders import require_writable
     from visual_foresight.defences.foresight.guard import Guard
     from visual_foresight.export.onnx_file import export

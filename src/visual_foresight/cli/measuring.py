@@ -23,7 +23,7 @@ def demo(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Clean, attacked and guarded play, computed live, with a report."""
+    """Play one episode clean, attacked and guarded, and write a page that shows all three."""
     from visual_foresight.evaluation.demo import run_demo
 
     text.show(run_demo(game, out, seed=seed, max_steps=max_steps, device=device), json, text.demo)
@@ -34,7 +34,7 @@ def evaluate(
     policy: options.Policy,
     env: options.Env,
     guard: Annotated[str | None, Option(metavar="G", help="A zoo: name or a guard file.")] = None,
-    defence: Annotated[str | None, Option(metavar="D", help="Or FILE.py:NAME, dead_band or gray_levels.")] = None,
+    defence: Annotated[str | None, Option(metavar="D", help="FILE.py:NAME, dead_band or gray_levels.")] = None,
     preset: Annotated[str | None, Option(help="The guard's preset: default or paper.")] = None,
     monitor: options.Monitor = False,
     attack: Annotated[str | None, Option(metavar="A", help=ATTACK_HELP)] = None,
@@ -47,20 +47,20 @@ def evaluate(
     attack_steps: Annotated[int | None, Option(help="Iterations of the attack.")] = None,
     restarts: Annotated[int | None, Option(help="Random starts of pgd.")] = None,
     horizon: Annotated[int | None, Option(help="Steps that poison plans over.")] = None,
-    size: Annotated[int | None, Option(help="Of a patch or a fault: pixels, steps or gray levels.")] = None,
+    size: Annotated[int | None, Option(help="Size of a patch or fault: pixels, steps or gray levels.")] = None,
     aware: Annotated[bool, Option("--aware", help="The attacker knows the guard, and attacks through it.")] = False,
     detection: Annotated[
         bool, Option("--detection", help="Score the guard as a detector, while the agent takes its clean actions.")
     ] = False,
     explore: Annotated[float, Option(help="Chance of a random action; 1 measures random play.")] = 0.0,
-    episodes: Annotated[int, Option(help="Whole games to play.")] = 10,
-    seed: Annotated[int, Option(help="The first game's seed; the others count up from it.")] = 0,
+    episodes: Annotated[int, Option(help="Episodes to play.")] = 10,
+    seed: Annotated[int, Option(help="The first episode's seed; the others count up from it.")] = 0,
     max_steps: options.MaxSteps = 27_000,
     loading: options.Loading,
     playing: options.Playing,
     json: options.Json = False,
 ) -> None:
-    """One measurement: whole games, perhaps attacked, perhaps guarded."""
+    """Play episodes and report their scores, with or without a defence and an attack."""
     attack_settings = _given(
         eps=eps,
         ratio=ratio,
@@ -122,11 +122,11 @@ def audit(
     out: options.RunFolder = "foresight-audit",
     full: Annotated[bool, Option("--full", help="Stronger attacks, the worst on fresh episodes. Takes hours.")] = False,
     skip_paper: Annotated[bool, Option("--skip-paper", help="Leave out the guard's preset paper.")] = False,
-    eps: Annotated[list[str] | None, Option(help="Repeatable.  [default: 8/255; with --full, 1/255 too]")] = None,
+    eps: Annotated[list[str] | None, Option(help="Epsilon. Repeatable.  [default: 8/255; --full adds 1/255]")] = None,
     episodes: Annotated[int | None, Option(help="Episodes in the screening.")] = None,
-    max_steps: Annotated[int | None, Option(help="The most steps of each.")] = None,
+    max_steps: Annotated[int | None, Option(help="The step limit of each screening episode.")] = None,
     attack_steps: Annotated[int | None, Option(help="Iterations of the attacks.")] = None,
-    horizon: Annotated[int | None, Option(help="With --full, the most steps of a fresh episode.")] = None,
+    horizon: Annotated[int | None, Option(help="With --full, the step limit of a fresh episode.")] = None,
     seed: Annotated[int, Option(help="The first fresh episode's seed.")] = 0,
     jobs: options.Jobs = None,
     ray: options.Ray = None,
@@ -134,7 +134,7 @@ def audit(
     playing: options.Playing,
     json: options.Json = False,
 ) -> None:
-    """The same attacks on each policy: bare, behind the cheap baselines, and behind your guard and defences."""
+    """Run the same attacks on each policy: with no defence, and behind the baselines, your guard and your defences."""
     from visual_foresight.evaluation.audit import audit
 
     agents = [loading.policy(each) for each in policy]
@@ -155,7 +155,7 @@ def audit(
 
 
 def _by_name(sources: list[str] | None) -> dict[str, str]:
-    """Under the name after the colon, unless two share it."""
+    """Name each part by what follows its colon, or by its whole source if two would share a name."""
     names = {each: user_code.part_name(each) if user_code.code_file(each) else each for each in sources or []}
     return {name if list(names.values()).count(name) == 1 else each: each for each, name in names.items()}
 
@@ -172,7 +172,7 @@ def scan(
     loading: options.Loading,
     json: options.Json = False,
 ) -> None:
-    """Alarms and incidents in a log."""
+    """Find the alarms and incidents in a log."""
     from visual_foresight.defences.foresight.guard import Guard
     from visual_foresight.evaluation.scan import run_scan
 
@@ -184,7 +184,7 @@ def info(
     file: Annotated[str, Argument(help="A policy's file, a file or recording that a command wrote, or a zoo: name.")],
     json: options.Json = False,
 ) -> None:
-    """What a file holds."""
+    """Say what a file holds."""
     from visual_foresight.cli.info import describe
 
     text.show(describe(file), json, text.outline)

@@ -26,7 +26,7 @@ Env = Annotated[str, Option("--env", metavar="E", help=ENV_HELP)]
 Preprocessing = Annotated[
     str | None,
     Option(
-        "--preprocessing", help="Of Atari frames: gymnasium, sb3 or cleanrl.  [default: the guard's or the policy's]"
+        "--preprocessing", help="Atari frames as in gymnasium, sb3 or cleanrl.  [default: the guard's or the policy's]"
     ),
 ]
 Layout = Annotated[
@@ -43,14 +43,14 @@ Sticky = Annotated[
 Noise = Annotated[float, Option("--noise", metavar="N", help="Gaussian camera noise on every frame, in gray levels.")]
 Explore = Annotated[float, Option("--explore", help="Chance of a random action in the recorded play.")]
 Minutes = Annotated[float | None, Option("--minutes", help="Time budget.")]
-MaxSteps = Annotated[int, Option("--max-steps", help="Cut a game after this many steps.")]
+MaxSteps = Annotated[int, Option("--max-steps", help="End an episode after this many steps.")]
 Rate = Annotated[float, Option("--rate", help="False alarms allowed, as a share of clean steps.")]
 Device = Annotated[str | None, Option("--device", help="cpu or cuda.  [default: the best one present]")]
 Jobs = Annotated[int | None, Option("--jobs", help="Tasks to run at once.  [default: one for each core]")]
 Ray = Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Run the tasks on this Ray cluster.")]
 Force = Annotated[bool, Option("--force", help="Replace --out if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
-RunFolder = Annotated[str, Option("--out", metavar="DIR", help="The run's folder. The same command goes on from it.")]
+RunFolder = Annotated[str, Option("--out", metavar="DIR", help="The run's folder. The same command resumes from it.")]
 GuardOut = Annotated[str, Option("--out", metavar="FILE", help="The guard file to write.")]
 CheckpointSeconds = Annotated[float, Option("--checkpoint-seconds", help="Time between checkpoints.")]
 

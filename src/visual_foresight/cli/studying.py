@@ -16,7 +16,7 @@ def reproduce(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the estimated cost, and stop.")] = False,
     json: options.Json = False,
 ) -> None:
-    """The paper's study: its figures 4 to 7, and its claims beside the results."""
+    """Run the paper's study, draw its figures 4 to 7, and check its claims against the results."""
     from visual_foresight.paper.design import read_design
     from visual_foresight.paper.reproduce import run_study
 

@@ -29,9 +29,9 @@ def result(document: Document) -> Lines:
     spread = f", 95% interval {bounds[0]:.1f} to {bounds[1]:.1f}" if bounds else ""
     yield f"Mean return {document['mean_return']:.1f}{spread}"
     scores = " ".join(f"{score:g}{'*' * was_cut}" for score, was_cut in zip(returns, cut, strict=True))
-    yield f"Games: {scores} ({document['distinct_games']} of {len(returns)} distinct)"
+    yield f"Episodes: {scores} ({document['distinct_games']} of {len(returns)} distinct)"
     if any(cut):
-        yield "* cut short by a step cap, so not a whole game's score"
+        yield f"* {sum(cut)} of {len(cut)} episodes hit the step limit, so those scores are partial"
     if (sticky := document["env"].get("sticky")) is not None:
         yield f"Sticky actions: {sticky:g}" if sticky else "No sticky actions"
     if attack := document["attack"]:
@@ -98,7 +98,7 @@ def _verdict(found: Document) -> Lines:
     alarms = found["false_alarms"]
     bound = _bound(alarms["rate_at_most"], alarms["ended_episodes"])
     yield f"False alarms: {alarms['alarms']:,} in {alarms['steps']:,} held-out steps, {bound}"
-    cut = f", each cut after {found['max_steps']:,}" * found["cut"]
+    cut = f", with a step limit of {found['max_steps']:,}" * found["cut"]
     yield f"On {found['games']} more episodes ({found['steps']:,} steps{cut}):"
     if scores:
         yield "  Clean: {guarded:.4g} with the guard, {clean:.4g} without, {random:.4g} at random".format(**scores)
@@ -164,7 +164,7 @@ def export(document: Document) -> Lines:
 
 
 def recording(document: Document) -> Lines:
-    yield f"{document['recording']} holds {document['steps']:,} steps of {document['games']} games"
+    yield f"{document['recording']} holds {document['steps']:,} steps of {document['games']} episodes"
 
 
 def predictor(document: Document) -> Lines:
@@ -176,14 +176,14 @@ def predictor(document: Document) -> Lines:
 def agents(document: Document) -> Lines:
     for run in document["runs"]:
         score = run["recent_training_score"]
-        level = "no game has ended yet" if score is None else f"recent training games score {score:.1f}"
+        level = "no episode has ended yet" if score is None else f"recent training episodes score {score:.1f}"
         yield f"Wrote {run['agent']} after {run['steps']:,} steps; {level}"
 
 
 def demo(document: Document) -> Lines:
     yield f"{document['game']}, {document['attack']}"
     for name, played in document["plays"].items():
-        yield f"  {name:<9}{played['mean_return']:>6g}" + ("  (cut short)" if played["cut"][0] else "")
+        yield f"  {name:<9}{played['mean_return']:>6g}" + ("  (hit the step limit)" if played["cut"][0] else "")
     yield f"Report: {document['page']}"
 
 

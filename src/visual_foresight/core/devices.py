@@ -41,7 +41,7 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
 
 @cache
 def _fault_of(name: str) -> str | None:
-    """A GPU can be listed and still be full, or too old for this build of torch. Only running a kernel shows it."""
+    """Why a device fails, or None. A listed GPU may be full or too old, which only running a kernel shows."""
     try:
         ones = torch.ones(1, 1, 2, 2, device=name)
         torch.conv2d(ones, ones).item()
@@ -121,7 +121,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For single frames, where more threads spend longer waiting for each other than they save."""
+    """Run on one thread. On single frames, more threads lose more time waiting than they save."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

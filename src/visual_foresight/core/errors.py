@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class ForesightError(Exception):
-    """Base of all deliberate errors. The message names the cause and, where there is one, the mend."""
+    """Base of all deliberate errors. The message names the cause and, where there is one, the remedy."""
 
 
 class SettingError(ForesightError, ValueError):

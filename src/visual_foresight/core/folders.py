@@ -1,4 +1,4 @@
-"""Where long work writes: one run at a time, over nothing finished, and on from where it stopped."""
+"""The folders of long runs. One run writes at a time, overwrites nothing finished, and can be resumed."""
 
 import hashlib
 import json
@@ -35,13 +35,13 @@ def locked_folder(folder: StrPath) -> Iterator[Path]:
 
 
 def require_empty(folder: Path) -> None:
-    """A new run starts in a folder of its own, so that it overwrites nothing."""
+    """Require a new run's folder to be empty, so that the run overwrites nothing."""
     if found := sorted(path.name for path in folder.iterdir() if not path.name.startswith(".")):
         raise FileError(f"{folder} already holds other files ({found[0]}). Choose a new or empty folder.")
 
 
 def require_writable(path: StrPath, overwrite: bool) -> None:
-    """Find out before long work, not after it."""
+    """Raise now if `path` cannot be written, so that long work is not lost at its end."""
     path = Path(path)
     if path.is_dir():
         raise FileError(f"{path} is a folder. Give the name of a file.")

@@ -41,7 +41,7 @@ def to_bytes(batch: Tensor) -> Array:
 
 
 def refuse_byte_scale(batch: Array) -> None:
-    """Floats from 0 to 255 are a slip in the caller's code, where a few stray pixels are a faulty sensor."""
+    """Refuse floats from 0 to 255, which are a slip in the caller's code. A few stray pixels are a sensor fault."""
     lit = batch[batch > 0]
     if len(lit) and batch.max() <= 255 and (lit > 1 + ROUNDING).mean() > 0.5:
         raise ObservationError(
@@ -50,7 +50,7 @@ def refuse_byte_scale(batch: Array) -> None:
 
 
 def straight_through(value: Tensor, stand_in: Tensor) -> Tensor:
-    """Exactly `value`, with the gradient of `stand_in`."""
+    """Return exactly `value`, with the gradient of `stand_in`."""
     return value.detach() + (stand_in - stand_in.detach()) if stand_in.requires_grad else value
 
 
@@ -71,12 +71,12 @@ def pushed(frames: Tensor, newest: Tensor) -> Tensor:
 
 
 def maybe_any(flags: Tensor) -> bool:
-    """For skipping work that would change nothing. A graph being exported must keep it, for other inputs."""
+    """Whether any flag is set, for skipping needless work. An export keeps the work, for other inputs."""
     return torch.onnx.is_in_onnx_export() or bool(flags.any())
 
 
 def per_env(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    """`torch.where` with one flag for each game. It may return `chosen` itself."""
+    """`torch.where` with one flag for each env. It may return `chosen` itself."""
     if not maybe_any(~mask):
         return chosen
     mask = mask.reshape(-1, *[1] * (chosen.ndim - 1))
@@ -86,7 +86,7 @@ def per_env(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
 
 
 def remembering(frames: Tensor, newest: Tensor, started: Tensor) -> Tensor:
-    """`pushed`, except that a game's first frame fills the whole history."""
+    """`pushed`, except that an episode's first frame fills the whole history."""
     if not maybe_any(~started):
         return pushed(frames, newest)
     return per_env(started, pushed(frames, newest), newest.repeat(1, frames.shape[1] // newest.shape[1], 1, 1))

@@ -26,7 +26,7 @@ def probe_images(layout: Layout, device: torch.device) -> Tensor:
 
 @default_modes()
 def gradients_of(function: Callable[[Tensor], Tensor], images: Tensor) -> Gradients:
-    """Masked, if random noise always moves the outputs further than the gradient says that the worst could."""
+    """Gradients count as masked if random noise always moves the outputs more than they allow for the worst case."""
     with torch.enable_grad():
         outputs = function(images := images.clone().requires_grad_()).flatten(1)
         if not outputs.requires_grad:

@@ -24,7 +24,7 @@ class Policy(Protocol):
 
 
 class Defended(NamedTuple):
-    """What a defence makes of one step. Each field has one row for each env, and all but the first may be left out."""
+    """A defence's result for one step. Each field has one row for each env, and only `observation` is required."""
 
     observation: Obs  # what the policy is to act on
     score: Tensor | None = None  # higher where an attack is likelier
@@ -63,12 +63,12 @@ class Response:
     score: Any = None
     alarm: Any = None
     incident: Any = None
-    outputs: Any = None  # the policy's on `observation`, if the defence has them at hand
-    predicted_outputs: Any = None  # the same, on what it predicted
+    outputs: Any = None  # the policy's outputs on `observation`, if the defence has them at hand
+    predicted_outputs: Any = None  # the policy's outputs on the defence's prediction
 
     @property
     def memory(self) -> State:
-        """As much of `state` as later observations are restored by."""
+        """The part of `state` that restoring later observations depends on."""
         return self.state
 
     @property
@@ -82,7 +82,7 @@ class Response:
 
 
 class StagedDefence:
-    """A `Defence` as it is run: what does not depend on the observation is done once, however many are tried."""
+    """A `Defence` split in two stages, so that an attacker can try many observations on one prepared state."""
 
     name = "none"
     threshold = math.inf  # of the score, if it is known

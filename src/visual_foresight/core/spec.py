@@ -1,6 +1,6 @@
 """What an environment shows and accepts, and the conversion to the one form used inside.
 
-That form is a float32 batch in [0, 1] of shape (games, stack * colours, height, width), oldest frame first.
+That form is a float32 batch in [0, 1] of shape (envs, stack * colours, height, width), oldest frame first.
 """
 
 import math
@@ -51,12 +51,12 @@ class Layout:
 
     @property
     def frame_shape(self) -> tuple[int, int, int]:
-        """Of one frame in the inner form."""
+        """The shape of one frame in the inner form."""
         return self.colours, *self.stack_shape[1:]
 
     @property
     def stack_shape(self) -> tuple[int, int, int]:
-        """Of one observation in the inner form."""
+        """The shape of one observation in the inner form."""
         height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
         return math.prod(self.shape) // (height * width), height, width
 
@@ -142,7 +142,7 @@ class Spec(Layout):
         return torch.zeros(envs, *self.action_shape, dtype=torch.float32 if self.bounds else torch.long, device=device)
 
     def require_same(self, name: str, other: "Spec", other_name: str) -> None:
-        """The layouts may differ, since the inner form does not."""
+        """Raise unless the frames and actions match. The layouts may differ, since the inner form does not."""
         ours, theirs = (actions_in_words(each.actions, bool(each.bounds)) for each in (self, other))
         if ours != theirs:
             raise MismatchError(f"The {name} has {ours}, but the {other_name} has {theirs}.")

@@ -28,9 +28,9 @@ class _Strided(torch.autograd.Function):
         (weight,), stride = ctx.saved_tensors, ctx.stride
         by_cell = weight.unflatten(3, (-1, stride)).unflatten(2, (-1, stride)).permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
         cells = functional.conv_transpose2d(gradient.contiguous(memory_format=torch.channels_last), by_cell)
-        games, _, rows, columns = cells.shape
+        envs, _, rows, columns = cells.shape
         pixels = cells.permute(0, 2, 3, 1).unflatten(3, (stride, -1)).transpose(2, 3)
-        pixels = pixels.reshape(games, rows * stride, columns * stride, -1).permute(0, 3, 1, 2)
+        pixels = pixels.reshape(envs, rows * stride, columns * stride, -1).permute(0, 3, 1, 2)
         unreached = (0, ctx.size[1] - columns * stride, 0, ctx.size[0] - rows * stride)
         return functional.pad(pixels, unreached) if any(unreached) else pixels, None, None, None
 

@@ -1,4 +1,4 @@
-"""Any function, module or `Defence` in the form that is run, once it has been checked."""
+"""Checks a user's function, module or `Defence`, and adapts it to a `StagedDefence`."""
 
 import warnings
 from typing import Any

@@ -20,7 +20,7 @@ class CleanSample(NamedTuple):
 
 
 class FrameFilter:
-    """Mends each frame once, on arrival, and shows the policy the stack of mended ones."""
+    """Filters each frame once, on arrival, and shows the policy the stack of filtered frames."""
 
     def __init__(self, setting: int, sample: CleanSample) -> None:
         self.setting, self.sample = setting, sample
@@ -32,10 +32,10 @@ class FrameFilter:
     def step(self, state: tuple[Tensor, Tensor], obs: Tensor, last_action: Tensor) -> tuple[Any, Defended]:
         (stacks, started), colours = state, len(self.sample.background)
         last = per_env(started, to_gray_levels(stacks[:, -colours:]), stacks[:, -colours:])
-        stacks = remembering(stacks, self.mended(obs[:, -colours:], last), started)
+        stacks = remembering(stacks, self.filtered(obs[:, -colours:], last), started)
         return (stacks, torch.ones_like(started)), Defended(stacks)
 
-    def mended(self, frame: Tensor, last: Tensor) -> Tensor:
+    def filtered(self, frame: Tensor, last: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -44,7 +44,7 @@ class DeadBand(FrameFilter):
 
     SETTINGS = (2, 4, 8, 16, 32)
 
-    def mended(self, frame: Tensor, last: Tensor) -> Tensor:
+    def filtered(self, frame: Tensor, last: Tensor) -> Tensor:
         return snapped(frame, last, self.setting, frame)
 
 
@@ -59,7 +59,7 @@ class GrayLevels(FrameFilter):
         usual = seen.topk(min(setting, int(seen.count_nonzero()))).indices
         self._nearest = usual[(torch.arange(256)[:, None] - usual).abs().argmin(1)] / 255
 
-    def mended(self, frame: Tensor, last: Tensor) -> Tensor:
+    def filtered(self, frame: Tensor, last: Tensor) -> Tensor:
         return straight_through(self._nearest.to(frame.device)[(frame * 255).round().long()], frame)
 
 

@@ -22,8 +22,8 @@ PROTOCOL_STICKY = 0.25
 LARGEST_SEED = 2**31 - 1
 
 
-class AtariGames(VectorWrapper):
-    """Many whole games at once. A game's first stack repeats its first frame, as Gymnasium's wrappers do."""
+class AtariVector(VectorWrapper):
+    """A vector env of one Atari game. An episode's first stack repeats its first frame, as in Gymnasium."""
 
     def __init__(self, game: str, num_envs: int, sticky: float, autoreset_mode: AutoresetMode, threads: int) -> None:
         require_between("sticky", sticky, 0, 1)
@@ -46,7 +46,7 @@ class AtariGames(VectorWrapper):
         self.game, self.sticky = game_name(rom), sticky
         self.action_names: list[str] = [action.name for action in native.ale.get_action_set()]
         self._same_step = autoreset_mode == AutoresetMode.SAME_STEP
-        self._ages = np.zeros(num_envs, np.int64)  # steps since each game began
+        self._ages = np.zeros(num_envs, np.int64)  # steps since each episode began
         self._ended = np.zeros(num_envs, bool)  # at the last step
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Pixels, Info]:
@@ -62,7 +62,7 @@ class AtariGames(VectorWrapper):
         actions = np.asarray(actions)
         count = int(self.single_action_space.n)  # type: ignore[attr-defined]
         if actions.shape != (self.num_envs,) or actions.dtype.kind not in "iu":
-            raise SettingError(f"{self.game} takes one whole number for each game as its action, not {actions}.")
+            raise SettingError(f"{self.game} takes one whole number for each env as its action, not {actions}.")
         if actions.min() < 0 or actions.max() >= count:
             raise SettingError(f"{self.game} has the actions 0 to {count - 1}, but got {actions}.")
         stacks, rewards, terminated, truncated, info = self.env.step(actions.astype(np.int64))
@@ -71,7 +71,7 @@ class AtariGames(VectorWrapper):
         return self._padded(stacks), rewards, terminated, truncated, info
 
     def _padded(self, stacks: Pixels) -> Pixels:
-        """Fill the planes from before a game's start. The native env leaves them black, as some games' screens go."""
+        """Fill the planes from before an episode's start. The native env leaves them black, like some screens."""
         first_planes = stacks.shape[1] - 1 - self._ages
         for index in np.flatnonzero(first_planes > 0):
             stacks[index, : first_planes[index]] = stacks[index, first_planes[index]]
@@ -79,33 +79,33 @@ class AtariGames(VectorWrapper):
 
 
 class AtariGame(gym.Env[Pixels, int]):
-    """One whole game."""
+    """A single env of one Atari game. An episode lasts until the last life is lost."""
 
     preprocessing = "gymnasium"
 
     def __init__(self, game: str, sticky: float) -> None:
-        self._games = AtariGames(game, 1, sticky, AutoresetMode.NEXT_STEP, threads=1)
+        self._vector = AtariVector(game, 1, sticky, AutoresetMode.NEXT_STEP, threads=1)
         self._running = False
-        self.rom, self.game, self.sticky = rom_name(game), self._games.game, sticky
-        self.observation_space = self._games.single_observation_space
-        self.action_space = self._games.single_action_space
+        self.rom, self.game, self.sticky = rom_name(game), self._vector.game, sticky
+        self.observation_space = self._vector.single_observation_space
+        self.action_space = self._vector.single_action_space
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Pixels, Info]:
-        stacks, info = self._games.reset(seed=seed)
+        stacks, info = self._vector.reset(seed=seed)
         super().reset(seed=None if seed is None else int(seed))
         self._running = True
         return stacks[0], {"lives": int(info["lives"][0])}
 
     def step(self, action: int) -> tuple[Pixels, float, bool, bool, Info]:
         if not self._running:
-            raise SettingError(f"No game of {self.game} is running. Call reset() first.")
-        stacks, rewards, terminated, truncated, info = self._games.step([action])
+            raise SettingError(f"No episode of {self.game} is running. Call reset() first.")
+        stacks, rewards, terminated, truncated, info = self._vector.step([action])
         self._running = not (terminated[0] or truncated[0])
         info = {name: int(info[name][0]) for name in ("lives", FRAME_NUMBER)}
         return stacks[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info
 
     def close(self) -> None:
-        self._games.close()
+        self._vector.close()
 
 
 def make_atari(game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasium") -> AtariGame | WrappedAtari:
@@ -123,7 +123,7 @@ def make_atari(game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasiu
 
 def make_atari_vector(
     game: str, num_envs: int, *, sticky: float = 0.0, same_step_reset: bool = False, threads: int = 1
-) -> AtariGames:
+) -> AtariVector:
     """`make_atari` as a Gymnasium vector env. `reset(seed=s)` gives game `i` the seed `s + i`."""
     mode = AutoresetMode.SAME_STEP if same_step_reset else AutoresetMode.NEXT_STEP
-    return AtariGames(game, num_envs, sticky, mode, threads)
+    return AtariVector(game, num_envs, sticky, mode, threads)

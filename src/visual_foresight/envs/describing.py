@@ -46,7 +46,7 @@ def describe_atari(env: Any, measured: int | None = None) -> list[Description]:
 
 
 def _call(env: Any, method: str, *arguments: str) -> list[Any]:
-    """Its result in each env, which may live in another process. Not every kind of vector env can be asked."""
+    """Call a method in each env, which may live in another process. Some vector envs cannot be asked."""
     if isinstance(env, gym.Env):
         return [getattr(env, method)(*arguments)]
     with suppress(NotImplementedError):
@@ -56,7 +56,7 @@ def _call(env: Any, method: str, *arguments: str) -> list[Any]:
 
 
 def _description(rom: str | None, preprocessing: str | None, declared: list[Any], measured: int | None) -> Description:
-    """A skip is a number, or a range to draw from."""
+    """Describe one env. Each declared skip is a number, or a range to draw from."""
     skips = [range(*each) if isinstance(each, tuple) else [each] for each in declared if isinstance(each, int | tuple)]
     skips = [each for each in skips if each[-1] > 1]
     words = [f"{each[0]} to {each[-1]}" if len(each) > 1 else f"{each[0]}" for each in skips]

@@ -19,7 +19,7 @@ EnvMaker = Callable[[], Env]
 
 
 class EnvPool:
-    """As many copies of an env as are asked for. One that was handed over ready-made plays alone, unless it is ours.
+    """Makes copies of an env from its id or factory. An env instance runs one episode at a time, unless it is ours.
 
     `sticky` and `preprocessing` replace the settings of an Atari game. `noise` is the camera's, in gray levels.
     """
@@ -69,11 +69,11 @@ class EnvPool:
         return self._envs[:count]
 
     def playable(self, seeds: Iterable[int]) -> Iterable[int]:
-        """The games to play, when these are asked for."""
+        """The seeds that can be played, out of those asked for."""
         return seeds
 
     def with_noise(self, noise: float) -> "EnvPool":
-        """The same envs behind another camera."""
+        """The same envs, with other camera noise."""
         require_between("noise", noise, 0, 255)
         pool = object.__new__(type(self))
         vars(pool).update(vars(self), noise=noise, description=self.description | {"noise": noise})
@@ -94,7 +94,7 @@ def pool_of(
 ) -> EnvPool:
     """`preprocessing` applies if `env` is the name of an Atari game.
 
-    Greedy Atari play has at most 30 starts, so training and calibration ask for `varied` games: sticky ones.
+    Greedy Atari play has at most 30 starts, so training and calibration ask for `varied` play, with sticky actions.
     """
     if isinstance(env, EnvPool):
         return env.with_noise(noise) if noise else env
@@ -112,7 +112,7 @@ def _measured_skip(env: Env) -> int | None:
         if terminated or truncated:
             break
         meter.see(info.get(FRAME_NUMBER), interrupted=False)
-    # SB3's EpisodicLifeEnv would go on with this game at the next reset, and ignore that reset's seed.
+    # SB3's EpisodicLifeEnv would go on with this episode at the next reset, and ignore that reset's seed.
     env.set_wrapper_attr("was_real_done", True, force=False)
     return meter.skip
 

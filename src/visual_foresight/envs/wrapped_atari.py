@@ -1,4 +1,4 @@
-"""Atari games as Stable-Baselines3's and CleanRL's wrappers show them, but whole, and with unclipped rewards."""
+"""Atari games as Stable-Baselines3's and CleanRL's wrappers show them, with whole episodes and unclipped rewards."""
 
 from typing import Any
 
@@ -16,14 +16,14 @@ Info = dict[str, Any]
 
 SIDE, STACK, SKIP, MOST_NOOPS, MOST_FRAMES = 84, 4, 4, 30, 108_000
 NOOP, OPENING_MOVES = 0, (1, 2)
-NEW_STACK = "new_stack"  # in `info`: this observation starts a stack afresh, in the middle of a game
+NEW_STACK = "new_stack"  # in `info`: this observation starts a stack afresh, in the middle of an episode
 FRAME_NUMBER = "episode_frame_number"  # in `info`, as in ale-py's
 
 
 class WrappedAtari(gym.Env[Array, int]):
     """Those wrappers end an episode at a lost life, and take a few steps of their own before the next.
 
-    This env takes the same steps and starts the same new stack, but the game goes on.
+    This env takes the same steps and starts the same new stack, but the episode goes on.
     """
 
     def __init__(self, game: str, sticky: float, preprocessing: str) -> None:
@@ -58,7 +58,7 @@ class WrappedAtari(gym.Env[Array, int]):
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, Info]:
         if not self._running:
-            raise SettingError(f"No game of {self.game} is running. Call reset() first.")
+            raise SettingError(f"No episode of {self.game} is running. Call reset() first.")
         if not self.action_space.contains(action):
             raise SettingError(f"{self.game} has the actions 0 to {len(self._moves) - 1}, but got {action}.")
         lives, reward = self._ale.lives(), self._hold(int(action))

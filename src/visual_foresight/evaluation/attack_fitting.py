@@ -1,4 +1,4 @@
-"""Clean play on other games, for the attacks that are learnt beforehand."""
+"""Clean play on other episodes, for the attacks that are learnt beforehand."""
 
 from itertools import islice
 

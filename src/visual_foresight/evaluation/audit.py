@@ -70,22 +70,22 @@ def audit(
         policy: Anything that `load_policy` takes. A list of them, or a dict by name, is audited side by side.
         env: An Atari game's name, a Gymnasium id, a factory or an env.
         guard: A guard, its file or its `zoo:` name. In a list, each goes with the policy that it was fitted for.
-        defences: Your own, by name: functions, modules or `Defence` objects.
-        attacks: Your own, by name. They run beside the standard ones, and know the defence.
+        defences: Your own defences, by name: functions, modules or `Defence` objects.
+        attacks: Your own attacks, by name. They run beside the standard ones, and know the defence.
         standard_attacks: Run only these of the standard attacks, by their names in the report.
         baselines: Run only these of the cheap baselines.
         eps: One or more epsilons. It is 8/255 unless given, and with `full` 1/255 too.
         full: Use stronger attacks, and play the worst of them on 10 fresh episodes. This takes hours.
         skip_paper: Leave out the guard's preset `paper`.
-        episodes: How many the screening plays.
-        max_steps: The most steps of each.
+        episodes: How many episodes the screening plays.
+        max_steps: The step limit of each screening episode.
         attack_steps: The iterations of the standard attacks.
-        horizon: With `full`, the most steps of a fresh episode.
+        horizon: With `full`, the step limit of a fresh episode.
         sticky: The chance that an Atari game repeats the last action; 0.25 unless given.
         noise: Gaussian camera noise on every frame, in gray levels.
         layout: Where the channels are, if the shape leaves it open.
-        seed: That of the first fresh episode.
-        out: A folder for the page, tables, figures and results. The same call goes on from what it holds.
+        seed: The seed of the first fresh episode.
+        out: A folder for the page, tables, figures and results. The same call resumes from what it holds.
         jobs: How many processes to use; one for each core unless given.
         ray: The address of a Ray cluster to use instead.
 
@@ -184,7 +184,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _policies(given: Any) -> list[Policy]:
-    """Each under a name of its own."""
+    """Load the policies, and give each a distinct name."""
     if isinstance(given, Mapping):
         return [replace(load_policy(source), source=str(name)) for name, source in given.items()]
     if not (policies := [load_policy(source) for source in _listed(given)]):
@@ -197,7 +197,7 @@ def _policies(given: Any) -> list[Policy]:
 
 
 def _guards(sources: list[Any], policies: list[Policy]) -> list[Guard | None]:
-    """One for each policy, if any was fitted for it."""
+    """The guard that was fitted for each policy, or None."""
     found: list[Guard | None] = [None] * len(policies)
     for source in sources:
         errors = []
@@ -230,7 +230,7 @@ def _own(kind: str, given: Mapping[str, Any] | None) -> Header:
 
 
 def _attacks(scale: plan.Scale, names: Sequence[str] | None, own: Header) -> tuple[dict[str, Header], list[str]]:
-    """The settings of those that run, and the names of the standard ones that do not."""
+    """The settings of the attacks that run, and the names of the standard attacks that do not."""
     standard = plan.standard_attacks(scale)
     chosen = dict(standard) if names is None else {name: choose("attack", name, standard) for name in _listed(names)}
     for name, attack in own.items():

@@ -19,7 +19,7 @@ class Scale:
     max_steps: int
     steps: int  # of an iterative attack
     whole_games: int = 0  # fresh episodes, for the worst attacks
-    horizon: int = 27_000  # their most steps
+    horizon: int = 27_000  # the step limit of fresh episodes
 
 
 SCREENING = Scale("screening", ("8/255",), games=4, max_steps=250, steps=10)
@@ -59,7 +59,7 @@ def standard_attacks(scale: Scale) -> dict[str, Header]:
 
 
 def detection_attacks(scale: Scale) -> dict[str, Header]:
-    """They know nothing of the defence, and come on half of the steps."""
+    """The attacks that detectors are scored on. They ignore the defence, and attack half of the steps."""
     return {
         "fgsm": {"attack": "fgsm", "ratio": 0.5},
         "sparse": {"attack": "sparse", "objective": "margin", "steps": max(1, scale.steps // 2), "ratio": 0.5},
@@ -67,7 +67,7 @@ def detection_attacks(scale: Scale) -> dict[str, Header]:
 
 
 def passes(attack: Header) -> float:
-    """Of a policy, for each step: a rough cost."""
+    """An attack's rough cost, in passes of the policy for each step."""
     steps = attack.get("steps", getattr(ATTACKS.get(attack.get("attack", "")), "steps", 0))
     each = PASSES_PER_ITERATION.get(attack.get("attack", ""), 1) * (4 if attack.get("aware") else 1.5)
     return float(3 + steps * each * attack.get("ratio", 1))

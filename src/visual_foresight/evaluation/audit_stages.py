@@ -51,7 +51,7 @@ class Audit:
         )
 
     def passes(self) -> float:
-        """Of the policy, in all: a rough cost."""
+        """The audit's rough cost, in passes of the policy."""
         costs = [plan.passes(self._attacks[name]) for _, name, _ in (*self._screened, *self._swept)]
         finals = FINALISTS * len(self._defences) * len(self.scale.epsilons) * self.scale.whole_games
         final_steps = finals * min(self.scale.horizon, USUAL_EPISODE_STEPS) * sum(costs) / max(1, len(costs))

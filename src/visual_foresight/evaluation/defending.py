@@ -1,4 +1,4 @@
-"""From whatever a user calls a defence to one that can be run, and the one way to tune a baseline."""
+"""Builds a runnable defence from whatever a user passes, and tunes the baselines."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -58,7 +58,7 @@ def clean_sample(policy: Policy, pool: EnvPool) -> CleanSample:
 
 
 def tuned_setting(name: str, policy: Policy, pool: EnvPool, max_steps: int = TUNING_STEPS) -> int:
-    """One setting for all threats. Like the guard, a baseline is not told the epsilon that it will face."""
+    """Tune one setting for all threats. Like the guard, a baseline is not told the epsilon that it will face."""
     attack: dict[str, Any] = {"attack": "pgd", "steps": TUNING_ITERATIONS, "aware": True}
     attack = attack if policy.gives_gradients(pool.spec) else {"attack": "noise"}
     # Other episodes than those of an audit's screening.
@@ -68,7 +68,7 @@ def tuned_setting(name: str, policy: Policy, pool: EnvPool, max_steps: int = TUN
 
 
 def best_setting(name: str, settings: Sequence[int], sample: CleanSample, trials: Sequence[Run]) -> int:
-    """The one with the lowest action loss over `trials`."""
+    """The setting with the lowest action loss over `trials`."""
 
     def loss(setting: int) -> float:
         defence = baseline(name, setting, trials[0].policy, trials[0].env, sample)

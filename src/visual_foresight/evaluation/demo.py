@@ -1,4 +1,4 @@
-"""One game three ways: clean, attacked, and attacked but guarded."""
+"""One episode played three ways: clean, attacked, and attacked but guarded."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -55,7 +55,7 @@ def run_demo(
 
 
 def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play], Play]:
-    """Also gives a little guarded play with no attack."""
+    """The three episodes by name, and a short guarded one with no attack."""
     attacker = Attacker(**ATTACK)
 
     def play(steps: int = max_steps, **setting: Any) -> Play:
@@ -69,7 +69,7 @@ def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play
     def shorter_plays() -> tuple[Play, Play, Play]:
         return play(), play(attacker=attacker), play(QUIET_STEPS, defence=guard.core)
 
-    # The guarded game takes longer than the others together, so they share a second core.
+    # The guarded episode takes longer than the others together, so they share a second core.
     with one_thread(), ThreadPoolExecutor(1) as worker:
         with quiet():
             others = worker.submit(copy_context().run, shorter_plays)
@@ -78,14 +78,14 @@ def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play
     return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest
 
 
-def _keep(transition: Transition, play: Play) -> None:
-    (episode,), response = transition.episodes, transition.response
+def _keep(step: Transition, play: Play) -> None:
+    (episode,), response = step.episodes, step.response
     play.scores.append(episode.score)
     if isinstance(response, Step):
         play.distances.append(float(response.score))
         play.alarms.append(bool(response.alarm))
     if episode.steps <= FILM_STEPS:
-        play.clean_frames.append(transition.observations[0, -1])
-        play.delivered_frames.append(to_bytes(transition.delivered[0, -1]))
+        play.clean_frames.append(step.observations[0, -1])
+        play.delivered_frames.append(to_bytes(step.delivered[0, -1]))
         if isinstance(response, Step):
             play.predicted_frames.append(to_bytes(response.context.prediction[0, 0]))

@@ -1,4 +1,4 @@
-"""One game, as a rollout sees it."""
+"""One episode, as a rollout sees it."""
 
 import zlib
 from typing import Any
@@ -14,7 +14,7 @@ from visual_foresight.envs.wrapped_atari import NEW_STACK
 
 
 class Episode:
-    """As far as it has got. `planes` is its observation in the inner shape, after the camera's noise."""
+    """An episode in progress. `planes` is its observation in the inner shape, after the camera's noise."""
 
     def __init__(self, pool: EnvPool, env: Env, seed: int) -> None:
         self.env, self.seed, self._spec, self._noise = env, seed, pool.spec, pool.noise
@@ -22,7 +22,7 @@ class Episode:
         self.attack_state = AttackState(attacker_rng)
         self.steps, self.score, self.reward = 0, 0.0, 0.0
         self.over = self.cut = False
-        self.fingerprint = 0  # of every frame and action so far: equal games have equal ones
+        self.fingerprint = 0  # of every frame and action so far: equal episodes have equal ones
         self._see(env.reset(seed=seed)[0], is_fresh=True)
 
     def advance(self, action: Array, max_steps: int) -> None:

@@ -1,4 +1,4 @@
-"""One measurement, from the things as users have them, and the checks on users' own parts."""
+"""`evaluate`, which makes one `Run` from a user's arguments, and the checks on users' own parts."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def evaluate(
         defence: Or any other defence: a function, a module, a `Defence`, or a baseline's name.
         attacker: What perturbs the frames.
         episodes: How many to play, with the seeds from `seed` upwards.
-        max_steps: An episode is cut after this many steps.
+        max_steps: The step limit of each episode.
         sticky: The chance that an Atari game repeats the last action.
         noise: Gaussian camera noise on every frame, in gray levels.
         layout: Where the channels are, if the shape leaves it open.
@@ -82,7 +82,7 @@ def evaluate(
 
 
 def preprocessing_for(policy: Policy, defence: object) -> str | None:
-    """Of an Atari game that is given by name: a guard's, or else the one that goes with the policy's file."""
+    """The preprocessing for a named Atari game: the guard's, or else the one in the policy's file."""
     return (defence.file.env.get("preprocessing") if isinstance(defence, Guard) else None) or policy.preprocessing
 
 

@@ -1,6 +1,6 @@
-"""What a policy, an env and code are known by, so that stored work is never taken for that of other inputs.
+"""Fingerprints of policies, envs and code, so that stored work is never reused for other inputs.
 
-A name says nothing: a checkpoint is overwritten, and two envs share a class.
+A name is not enough, since a checkpoint can be overwritten and two envs can share a class.
 """
 
 import hashlib
@@ -81,16 +81,12 @@ def policy_hash(policy: Policy, layout: Layout) -> Header:
 
 
 def play_digest(policy: Policy, pool: EnvPool) -> str | None:
-    """Of the frames, actions and rewards of a short seeded run. None if the env does not repeat itself."""
+    """A digest of a short seeded run's frames, actions and rewards. It is None if the env does not repeat itself."""
 
     def played() -> Iterator[bytes]:
-        transitions = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(EXPLORE, pool.spec), width=1)
-        for transition in islice(transitions, PLAYED_STEPS):
-            yield (
-                transition.observations.tobytes()
-                + transition.executed.tobytes()
-                + str(transition.episodes[0].reward).encode()
-            )
+        steps = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(EXPLORE, pool.spec), width=1)
+        for step in islice(steps, PLAYED_STEPS):
+            yield (step.observations.tobytes() + step.executed.tobytes() + str(step.episodes[0].reward).encode())
 
     with one_thread():
         first, second = _digest(played()), _digest(played())
@@ -98,7 +94,7 @@ def play_digest(policy: Policy, pool: EnvPool) -> str | None:
 
 
 def recording_digest(recording: Recording, steps: int) -> str:
-    """Of its first `steps`, so that it is still known after it has grown."""
+    """A digest of the recording's first `steps`, so that it is still recognised after it has grown."""
     frames = (recording.frames[index].tobytes() for index in range(0, steps, 1 + steps // HASHED_FRAMES))
     return _digest([recording.steps[:steps].tobytes(), *frames])
 
@@ -120,16 +116,16 @@ def replays_in(recording: Recording, pool: EnvPool) -> bool:
 def _replayed(recording: Recording, pool: EnvPool) -> tuple[Array, Array]:
     frames: list[Array] = []
     rewards, seen = [], set()
-    for episode in recording.games:
-        if episode.seed in seen or len(frames) >= PLAYED_STEPS:  # a seed comes again after a lost life, not at a reset
+    for stored in recording.episodes:
+        if stored.seed in seen or len(frames) >= PLAYED_STEPS:  # a seed comes again after a lost life, not at a reset
             break
-        seen.add(episode.seed)
-        game = Episode(pool, pool.take(1)[0], episode.seed)
-        for action in recording.steps["action"][len(frames) :][: min(episode.steps, PLAYED_STEPS - len(frames))]:
-            frames.append(game.planes[-pool.spec.colours :])
-            if not game.over:
-                game.advance(action, STEP_CAP)
-            rewards.append(game.reward)
+        seen.add(stored.seed)
+        episode = Episode(pool, pool.take(1)[0], stored.seed)
+        for action in recording.steps["action"][len(frames) :][: min(stored.steps, PLAYED_STEPS - len(frames))]:
+            frames.append(episode.planes[-pool.spec.colours :])
+            if not episode.over:
+                episode.advance(action, STEP_CAP)
+            rewards.append(episode.reward)
     return np.array(frames), np.array(rewards, np.float32)
 
 

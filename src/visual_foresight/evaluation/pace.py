@@ -27,15 +27,15 @@ def step_seconds(core: Core) -> float:
 
 @torch.no_grad()
 def policy_seconds(policy: Policy, layout: Layout) -> float:
-    """The same for the bare policy, on each observation of a batch."""
+    """The median time of the bare policy, for each observation of a batch."""
     images = probe_images(layout, policy.device)
     return _median_seconds(lambda: policy(images).cpu()) / len(images)
 
 
 def env_seconds(pool: EnvPool, policy: Policy) -> float:
-    """The same for one step of the env, which may cost more than the guard's."""
-    transitions = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(1, pool.spec), width=1)
-    return _median_seconds(lambda: next(transitions, None))
+    """The median time of one step of the env, which may cost more than the guard's."""
+    steps = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(1, pool.spec), width=1)
+    return _median_seconds(lambda: next(steps, None))
 
 
 def _median_seconds(step: Callable[[], object]) -> float:

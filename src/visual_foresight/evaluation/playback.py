@@ -1,4 +1,4 @@
-"""A recording in the place of an env. It shows what it showed, and takes the actions that were taken."""
+"""An env that replays a recording. It shows the logged frames, whatever action it is given."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,10 +13,10 @@ from visual_foresight.logs.recording import Recording
 
 
 class Playback(gym.Env[Array, Any]):
-    """A seed is a game's place in the recording."""
+    """A seed is an episode's place in the recording."""
 
     def __init__(self, recording: Recording) -> None:
-        self._recording, self._borders = recording, np.cumsum([0, *(game.steps for game in recording.games)])
+        self._recording, self._borders = recording, np.cumsum([0, *(episode.steps for episode in recording.episodes)])
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         self._start, self._end = self._borders[seed or 0 :][:2]
@@ -48,4 +48,4 @@ class PlaybackPool(EnvPool):
         return [Playback(self._recording) for _ in range(count)]
 
     def playable(self, seeds: Iterable[int]) -> Iterable[int]:
-        return [place for place, _ in zip(range(len(self._recording.games)), seeds, strict=False)]
+        return [place for place, _ in zip(range(len(self._recording.episodes)), seeds, strict=False)]

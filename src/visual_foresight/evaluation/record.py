@@ -31,7 +31,7 @@ def record(
     max_steps: int = STEP_CAP,
     purpose: str = "recording",
 ) -> Recording:
-    """Add games to the folder `out` until the budget, which counts what is already there, is used up."""
+    """Add episodes to the folder `out` until the budget, which counts what is already there, is used up."""
     require_between("explore", explore, 0, 1)
     policy, seeds = load_policy(policy), seeds_for(purpose, seed)
     pool = pool_of(env, policy.preprocessing, varied=True)
@@ -45,7 +45,7 @@ def record(
             require_same_run(folder, recording.settings, settings | {"env": told})
             recording.spec.require_same("recording", pool.spec, "env")
             require_same_policy(folder, recording.settings, policy, pool.spec)
-            if recording.games and not replays_in(recording, pool):
+            if recording.episodes and not replays_in(recording, pool):
                 raise FileError(
                     f"{folder} holds play from another env: this one shows other frames or pays other rewards. "
                     "Choose another folder."
@@ -54,16 +54,18 @@ def record(
             require_empty(folder)
             recording = Recording(folder, pool.spec, known_by(policy, pool.spec) | settings)
         budget.start(recording.seconds)
-        total, stored = len(recording), {game.seed for game in recording.games}
+        total, stored = len(recording), {episode.seed for episode in recording.episodes}
         if total and budget.used(total) >= 1:
             return recording
 
         running: dict[Episode, tuple[list[Array], list[tuple[Array, float]]]] = defaultdict(lambda: ([], []))
 
-        def store(game: Episode) -> None:
+        def store(episode: Episode) -> None:
             recording.seconds = budget.seconds
-            frames, steps = running.pop(game)
-            recording.add_episode(game.seed, frames, steps, cut=game.cut or not game.over or len(frames) < game.steps)
+            frames, steps = running.pop(episode)
+            recording.add_episode(
+                episode.seed, frames, steps, cut=episode.cut or not episode.over or len(frames) < episode.steps
+            )
 
         fresh = (each for each in seeds if each not in stored)
         driver = exploring(explore, pool.spec)
@@ -71,15 +73,15 @@ def record(
             for transition in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
                 newest = transition.observations[:, -pool.spec.colours :]
                 steps = list(zip(transition.episodes, newest, transition.executed, strict=True))
-                for game, frame, action in steps[: budget.steps - total if budget.steps else None]:
-                    running[game][0].append(frame.copy())
-                    running[game][1].append((action, game.reward))
+                for episode, frame, action in steps[: budget.steps - total if budget.steps else None]:
+                    running[episode][0].append(frame.copy())
+                    running[episode][1].append((action, episode.reward))
                     total += 1
-                    if game.over or game.is_fresh:  # no training window may cross the start of a stack
-                        store(game)
+                    if episode.over or episode.is_fresh:  # no training window may cross the start of a stack
+                        store(episode)
                 report(budget.used(total), f"{total:,} steps")
                 if budget.used(total) >= 1:
                     break
-        for game in list(running):
-            store(game)
+        for episode in list(running):
+            store(episode)
     return recording

@@ -1,4 +1,4 @@
-"""The one closed loop: env, attacker, guard, policy and back, for many games at once."""
+"""The one closed loop: env, attacker, guard, policy and back, for many envs at once."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,14 +24,14 @@ from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.policies.policy import Policy
 
-STEP_CAP = 27_000  # half an hour of Atari, where the emulator stops a game too
+STEP_CAP = 27_000  # half an hour of Atari, where the emulator stops an episode too
 WIDTH = 16
 STEPS_A_MINUTE, STEPS_A_PLACE = 20_000, 6_000  # rough guesses, for choosing a width
 
 
 @dataclass(eq=False)
 class Transition:
-    """One step of the running games. When it is yielded, the games have already moved on."""
+    """One step of the running episodes. When it is yielded, the episodes have already moved on."""
 
     policy: Policy  # with the memory of what it has been shown
     reference: Policy  # with the memory of the clean frames
@@ -79,32 +79,30 @@ class Transition:
 Driver = Callable[[Transition], Array]
 
 
-def agent_actions(transition: Transition) -> Array:
-    return transition.actions.cpu().numpy()
+def agent_actions(step: Transition) -> Array:
+    return step.actions.cpu().numpy()
 
 
-def clean_actions(transition: Transition) -> Array:
-    return transition.policy.meaning.actions(transition.clean_outputs).cpu().numpy()
+def clean_actions(step: Transition) -> Array:
+    return step.policy.meaning.actions(step.clean_outputs).cpu().numpy()
 
 
-def _logged_actions(transition: Transition) -> Array:
-    actions = np.array([game.env.get_wrapper_attr("logged_action") for game in transition.episodes])
+def _logged_actions(step: Transition) -> Array:
+    actions = np.array([episode.env.get_wrapper_attr("logged_action") for episode in step.episodes])
     return actions if actions.dtype.kind == "f" else actions.astype(np.int64)
 
 
 def exploring(chance: float, spec: Spec, on_alarm: bool = False) -> Driver:
     """Random actions by chance, and with `on_alarm`, whenever the guard raises one."""
 
-    def drive(transition: Transition) -> Array:
+    def drive(step: Transition) -> Array:
         drawn = {
-            place: random_action(spec.actions, spec.bounds, game.rng)
-            for place, game in enumerate(transition.episodes)
-            if game.rng.random() < chance or (on_alarm and transition.response.alarm[place])
+            place: random_action(spec.actions, spec.bounds, episode.rng)
+            for place, episode in enumerate(step.episodes)
+            if episode.rng.random() < chance or (on_alarm and step.response.alarm[place])
         }
-        greedy = agent_actions(transition) if len(drawn) < len(transition.episodes) else np.empty(0)
-        return np.array(
-            [drawn[place] if place in drawn else greedy[place] for place in range(len(transition.episodes))]
-        )
+        greedy = agent_actions(step) if len(drawn) < len(step.episodes) else np.empty(0)
+        return np.array([drawn[place] if place in drawn else greedy[place] for place in range(len(step.episodes))])
 
     return drive
 
@@ -172,17 +170,19 @@ def rollout(
 
 
 def width_for(budget: Budget) -> int:
-    """Games that are running when a budget ends are cut, so play few enough at once that most are whole."""
+    """Episodes that are running when a budget ends are cut, so play few enough at once that most are whole."""
     steps = min(budget.steps or math.inf, (budget.minutes or math.inf) * STEPS_A_MINUTE)
     return int(min(WIDTH / 2, max(2, steps // STEPS_A_PLACE)))
 
 
-def _replace_finished(pool: EnvPool, games: list[Episode], waiting: Iterator[int]) -> tuple[list[Episode], list[int]]:
-    """The games to play next, and the place that each had in the batch."""
+def _replace_finished(
+    pool: EnvPool, episodes: list[Episode], waiting: Iterator[int]
+) -> tuple[list[Episode], list[int]]:
+    """The episodes to play next, and the place that each had in the batch."""
     running = {}
-    for place, game in enumerate(games):
-        if not game.over:
-            running[place] = game
+    for place, episode in enumerate(episodes):
+        if not episode.over:
+            running[place] = episode
         elif (seed := next(waiting, None)) is not None:
-            running[place] = Episode(pool, game.env, seed)
+            running[place] = Episode(pool, episode.env, seed)
     return list(running.values()), list(running)

@@ -29,7 +29,7 @@ ON_ALARM = ("recover", "random")
 
 @dataclass(frozen=True)
 class Run:
-    """`evaluate` says what the settings mean."""
+    """The settings of one experiment. `evaluate` documents them."""
 
     policy: Policy
     env: EnvPool
@@ -58,7 +58,7 @@ class Run:
 
 
 def run(plan: Run, watch: Watcher | None = None) -> Result:
-    """`watch` is shown every step."""
+    """Play `plan`, and return its result. `watch` is called with every step."""
     noted, attacker, defence = _played(plan, watch), plan.attacker, plan.defence
     logs, episodes = noted.by_episode(), list(noted.episodes.values())
     returns, alarms = [episode.score for episode in episodes], None

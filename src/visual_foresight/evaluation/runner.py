@@ -1,4 +1,4 @@
-"""Runs the tasks that are not stored yet. One that fails takes only those that need it along."""
+"""Runs the tasks that are not stored yet. A failed task fails only the tasks that need it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -26,7 +26,7 @@ class Runner:
         return self._store[task] if self._store.has(task) else None
 
     def run(self, label: str, tasks: Iterable[Task], cost: Callable[[Task], float] = lambda task: 1) -> None:
-        """The costliest first, so that no core is left working alone at the end. Progress is counted in cost."""
+        """Run the costliest tasks first, so that no core works alone at the end. Progress is counted in cost."""
         waiting = {task.key: task for task in sorted(self._missing(tasks), key=cost, reverse=True)}
         running: dict[Future[Outcome], Task] = {}
         losses: list[str] = []
@@ -47,7 +47,7 @@ class Runner:
                 report(1 - sum(map(cost, left)) / total_cost, f"{total - len(left)} of {total} tasks")
 
     def _missing(self, tasks: Iterable[Task]) -> Iterator[Task]:
-        """Each after the tasks that it needs."""
+        """Yield the tasks that are not stored, each after the tasks that it needs."""
         for task in tasks:
             if task.key not in self._failures and not self._store.has(task):
                 yield from self._missing(task.needs)

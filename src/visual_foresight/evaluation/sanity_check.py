@@ -1,4 +1,4 @@
-"""Before long work: does the policy play this env at all?"""
+"""A check, before long work, that the policy plays its env at all."""
 
 import warnings
 from dataclasses import replace
@@ -15,7 +15,7 @@ from visual_foresight.evaluation.run import Run, run
 from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.policies.policy import Policy
 
-GAMES = 3
+EPISODES = 3
 FEWEST_TELLING_STEPS = 400  # in fewer, a good policy may not have scored yet
 LEAST_MOVEMENT = 0.02  # of the outputs' own size
 ADVICE = "Check input_range (is it divided by 255 twice?), the preprocessing, and that the weights are loaded."
@@ -24,9 +24,9 @@ ADVICE = "Check input_range (is it divided by 255 twice?), the preprocessing, an
 def sanity_check(policy: Policy, pool: EnvPool, max_steps: int) -> Header:
     """Show the clean score beside random play's, and warn if the policy seems to be set up wrongly."""
     logits: list[Tensor] = []
-    plan = Run(policy, pool, episodes=GAMES, seed=TUNING_SEED, max_steps=max_steps)
+    plan = Run(policy, pool, episodes=EPISODES, seed=TUNING_SEED, max_steps=max_steps)
     with quiet():
-        clean = run(plan, lambda transition: logits.append(transition.clean_logits))
+        clean = run(plan, lambda step: logits.append(step.clean_logits))
         random = None if isinstance(pool, PlaybackPool) else run(replace(plan, explore=1))
     preferences = policy.meaning.preferences(torch.cat(logits))
     is_telling = max_steps >= FEWEST_TELLING_STEPS or not any(clean["cut"])

@@ -44,26 +44,28 @@ def run_scan(source: StrPath, guard: Guard, out: StrPath, *, layout: str | None 
 def _replay(recording: Recording, guard: Guard) -> tuple[list[Array], dict[tuple[int, int], Snapshot]]:
     rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     snapshots: dict[tuple[int, int], Snapshot] = {}
-    games, total, done = range(len(recording.games)), len(recording), 0
+    seeds, total, done = range(len(recording.episodes)), len(recording), 0
     with progress("Scanning") as report:
-        for transition in rollout(
-            PlaybackPool(recording), guard.policy, games, defence=guard.core, width=WIDTH, max_steps=total + 1
+        for step in rollout(
+            PlaybackPool(recording), guard.policy, seeds, defence=guard.core, width=WIDTH, max_steps=total + 1
         ):
-            response = transition.response
+            response = step.response
             assert isinstance(response, Step)
             judged = zip(response.score.tolist(), response.alarm.tolist(), response.incident.tolist(), strict=True)
-            for game, row in zip(transition.episodes, judged, strict=True):
-                rows[game.seed].append(row)
+            for episode, row in zip(step.episodes, judged, strict=True):
+                rows[episode.seed].append(row)
             for place in (response.incident & ~response.before.incident).nonzero()[:, 0].tolist():
                 if len(snapshots) < MOST_SNAPSHOTS:
-                    game, seen = (
-                        transition.episodes[place],
-                        transition.observations[place, -recording.spec.colours :].copy(),
+                    episode, seen = (
+                        step.episodes[place],
+                        step.observations[place, -recording.spec.colours :].copy(),
                     )
-                    snapshots[game.seed, game.steps - 1] = Snapshot(seen, to_bytes(response.context.prediction[place]))
-            done += len(transition.episodes)
+                    snapshots[episode.seed, episode.steps - 1] = Snapshot(
+                        seen, to_bytes(response.context.prediction[place])
+                    )
+            done += len(step.episodes)
             report(done / total, f"{done:,} steps")
-    return [np.array(rows[game], STEP) for game in games], snapshots
+    return [np.array(rows[seed], STEP) for seed in seeds], snapshots
 
 
 def _summary(name: str, guard: Guard, episodes: list[Array]) -> Header:

@@ -1,4 +1,4 @@
-"""Games for training, calibration and testing never share a seed."""
+"""Episodes for training, calibration and testing never share a seed."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -18,6 +18,6 @@ def seeds_for(purpose: str, seed: int) -> Iterator[int]:
     return count(STARTS[purpose] + int(np.random.default_rng(seed).integers(SPAN)))
 
 
-def seeds_for_testing(seed: int, games: int) -> range:
-    require_between("seed", seed, 0, SPAN - games)
-    return range(seed, seed + games)
+def seeds_for_testing(seed: int, episodes: int) -> range:
+    require_between("seed", seed, 0, SPAN - episodes)
+    return range(seed, seed + episodes)

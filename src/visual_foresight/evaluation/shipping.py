@@ -91,7 +91,7 @@ def _file_digest(file: str | None) -> str | None:
 
 
 def content_digest(value: object) -> str:
-    """Of its weights, its code, and whatever that code refers to. A file that the code reads later is not in it."""
+    """A digest of a value's weights, its code and whatever that code refers to, but not of files that it reads."""
     return _Contents(value).digest
 
 
@@ -106,7 +106,7 @@ class _Shipper(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _policy_here(held: dict[str, Any]) -> Policy:
-    """On this worker's own GPU, if it was on one."""
+    """Rebuild a shipped policy, on this worker's own GPU if it was on one."""
     policy = Policy(**held)
     if not policy.file or not isinstance(held["network"], bytes):
         return load_policy(policy, device=policy.device.type)
@@ -119,7 +119,7 @@ def _policy_here(held: dict[str, Any]) -> Policy:
 
 
 def shipped(value: object) -> bytes:
-    """The user's own code travels in it, so a worker needs none of their files."""
+    """Pickle `value` together with the user's own code, so that a worker needs none of their files."""
     modules = _Contents(value).modules - {sys.modules["__main__"]}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)

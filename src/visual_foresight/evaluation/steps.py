@@ -62,7 +62,7 @@ class StepLogs:
                 self._rows[place, episode.seed].append(tuple(row))
 
     def by_episode(self, place: int = 0) -> list[Array]:
-        """Of the defence, or from 1 on of an observer, in the order in which the episodes began."""
+        """The logs of the defence (place 0) or of an observer (from 1), in the order in which the episodes began."""
         return [np.array(self._rows[place, seed], STEP_LOG) for seed in self.episodes]
 
     @property

@@ -1,4 +1,4 @@
-"""What an audit is of: one policy in its env, with the defences and the user's attacks. Its methods are the tasks."""
+"""An audit's target: one policy in its env, with the defences and the user's attacks. Its methods are the tasks."""
 
 import pickle
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ class Target:
 
     @cached_property
     def fingerprints(self) -> Header:
-        """By contents and by behaviour, since code can read its settings from anywhere."""
+        """Fingerprint each part by its contents and its behaviour, since code can read settings from anywhere."""
         layers = self.pool.take(1)
         while isinstance(layers[-1], gym.Wrapper):
             layers.append(layers[-1].env)

@@ -47,7 +47,7 @@ def workers(jobs: int | None = None, ray: str | None = None) -> Iterator[Workers
 
 
 def run_job(job: Job, settings: Header, inputs: Mapping[str, Path], work: Path) -> Outcome:
-    """On one thread wherever it runs, since the thread count can change the last bits of a result."""
+    """Run a job on one thread, since the thread count can change the last bits of a result."""
     with one_thread(), quiet():
         result = job(settings, inputs, work)
     return Outcome(result, {name: (work / name).read_bytes() for name in result.get("files", [])})
@@ -69,7 +69,7 @@ class ThisProcess:
 
 
 class LocalProcesses:
-    """A pool of one for each worker: a killed one then takes no other's task along, and Windows sets no limit."""
+    """Each worker has its own pool, so that a killed one fails no other task, and Windows' limit does not apply."""
 
     def __init__(self, count: int) -> None:
         self.room = count
@@ -97,7 +97,7 @@ class LocalProcesses:
 
 @contextmanager
 def _ctrl_c_held_back() -> Iterator[None]:
-    """A worker that starts meanwhile inherits this, and so prints no traceback if it is stopped during its imports."""
+    """Block Ctrl-C. A worker that starts meanwhile inherits that, and prints no traceback if it is stopped early."""
     if not hasattr(signal, "pthread_sigmask"):  # Windows
         yield
         return

@@ -23,7 +23,7 @@ GROUP_LEVELS = (8, 2, 8, 4, 8, 16, 8, 1) * 3
 STREAMS, ATTACKED, NOISY = 16, 8, 3  # in a group; the rest get clean frames
 RESTART_CHANCE = 1 / 12
 OBJECTIVES = ("worst", "margin")
-# Each as a share of the prediction's loss, whatever the game's scale.
+# Each as a share of the prediction's loss, whatever the scale of the env's errors.
 RESTORED_WEIGHT, POLICY_WEIGHT = 0.1, 0.1
 
 
@@ -99,6 +99,6 @@ class AdversarialTraining:
 
 
 def _attacked(context: AttackContext, start: Tensor, objective: str) -> Tensor:
-    """One guard-aware step across the whole bound, for the context's first games."""
+    """One guard-aware step across the whole bound, for the context's first envs."""
     part = context.select(torch.arange(len(start), device=start.device))
     return next(ascent(part, part.gain(objective), start, [2.0]))[-1]

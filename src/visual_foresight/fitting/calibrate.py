@@ -1,4 +1,4 @@
-"""From a predictor and clean games to a guard."""
+"""From a predictor and clean episodes to a guard."""
 
 import os
 from collections import defaultdict
@@ -127,15 +127,15 @@ def usual_temperature(policy: Policy, pool: EnvPool, seed: int) -> float:
     """Q-values lie so close together that a plain softmax is flat, so their usual spread becomes the unit."""
     if policy.output != "q_values":
         return 1.0
-    transitions = islice(rollout(pool, policy, seeds_for("calibration", seed), width=1), TEMPERATURE_STEPS)
-    spread = float(torch.cat([transition.clean_logits for transition in transitions]).std(1).median())
+    steps = islice(rollout(pool, policy, seeds_for("calibration", seed), width=1), TEMPERATURE_STEPS)
+    spread = float(torch.cat([step.clean_logits for step in steps]).std(1).median())
     return float(f"{spread:.2g}") if spread > 0 else 1.0
 
 
 def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed: int) -> Array:
     """Put the threshold into `core`, and return a few of the observations seen.
 
-    The guard plays with the threshold found so far, so its own false alarms shape the games as they will in use.
+    The guard plays with the threshold found so far, so its own false alarms shape the episodes as they will in use.
     """
     evidence: dict[Episode, list[list[float]]] = defaultdict(list)
     stacks: list[Array] = []
@@ -145,17 +145,15 @@ def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed:
         core.preset = with_threshold(core.preset, np.concatenate(list(evidence.values())), rate)
 
     with progress("Calibrating") as report:
-        for transition in rollout(
-            pool, core.policy, seeds_for("calibration", seed), defence=core, width=width_for(budget)
-        ):
-            assert isinstance(transition.response, Step)
-            if not transition.response.score.isfinite().all():
+        for step in rollout(pool, core.policy, seeds_for("calibration", seed), defence=core, width=width_for(budget)):
+            assert isinstance(step.response, Step)
+            if not step.response.score.isfinite().all():
                 raise MismatchError("A clean frame got no finite score: the policy or the predictor gives NaN.")
-            for game, row in zip(transition.episodes, transition.response.evidence.tolist(), strict=True):
-                evidence[game].append(row)
+            for episode, row in zip(step.episodes, step.response.evidence.tolist(), strict=True):
+                evidence[episode].append(row)
             if steps >= 1.4 ** len(stacks) - 1:  # ever further apart, since the length of the run is not known
-                stacks.append(transition.observations[0].copy())
-            steps += len(transition.episodes)
+                stacks.append(step.observations[0].copy())
+            steps += len(step.episodes)
             used = budget.used(steps)
             report(used, f"{steps:,} clean steps")
             if used >= 1:
@@ -165,10 +163,10 @@ def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed:
                 updated_at = steps
     update()
 
-    whole = [game.score for game in evidence if game.over and not game.cut]
+    whole = [episode.score for episode in evidence if episode.over and not episode.cut]
     scores = [scores_of(np.array(rows), core.preset) for rows in evidence.values()]
     alarms = alarms_held_out(core.preset, [np.array(rows) for rows in evidence.values()], rate)
-    ended = sum(game.over for game in evidence)
+    ended = sum(episode.over for episode in evidence)
     bound = statistics.rate_interval(alarms, list(map(len, evidence.values())))[1] if ended >= FEWEST_ENDED else None
     calibration = {
         "rate": rate,

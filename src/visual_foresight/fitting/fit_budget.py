@@ -14,17 +14,17 @@ from visual_foresight.fitting import verdict
 from visual_foresight.policies.policy import Policy
 
 USEFUL_STEPS = 60_000
-# For a budget in steps: for each recorded one.
+# For a budget in steps, these count for each recorded step.
 UPDATES, CALIBRATION_STEPS, HELD_OUT_STEPS, TRIAL_STEPS = 1 / 16, 1 / 3, 1 / 6, 1 / 40
 FEWEST_HELD_OUT, MOST_HELD_OUT = 700, 20_000
 # For a budget in minutes.
-CHECKUP_SHARE, LEARNING_SHARE = 0.04, 0.54  # learning is recording and training
+SANITY_CHECK_SHARE, LEARNING_SHARE = 0.04, 0.54  # learning is recording and training
 EVEN_RECORDING, MOST_RECORDING = 0.27, 0.6  # of learning: where a step costs as much as its updates, and at most
 HELD_OUT_SHARE, CALIBRATION_SHARE = 0.5, 0.75  # of what is left at the time
 SPARE_SHARE, SPARE_SECONDS = 0.02, 2.0  # for the last step and the wrapping up
 UPDATE_SECONDS_A_PIXEL, LEAST_UPDATE_SECONDS = 0.09 / 84**2, 0.01  # rough, on one core
 ENV_STEPS_PER_HELD_OUT, GUARD_STEPS_PER_HELD_OUT = 3, 2.5  # it is recorded, played twice and replayed, in small batches
-CHECKUP_STEPS_A_MINUTE, MOST_CHECKUP_STEPS = 150, 3000
+SANITY_CHECK_STEPS_A_MINUTE, MOST_SANITY_CHECK_STEPS = 150, 3000
 
 
 class FitBudget:
@@ -48,9 +48,9 @@ class FitBudget:
     @property
     def sanity_check_steps(self) -> int:
         if self._steps:
-            return min(MOST_CHECKUP_STEPS, self._scaled(TRIAL_STEPS))
-        affordable = self._seconds * CHECKUP_SHARE / (2 * sanity_check.GAMES * self._env_step)
-        return min(MOST_CHECKUP_STEPS, 1 + int(min(affordable, self._seconds / 60 * CHECKUP_STEPS_A_MINUTE)))
+            return min(MOST_SANITY_CHECK_STEPS, self._scaled(TRIAL_STEPS))
+        affordable = self._seconds * SANITY_CHECK_SHARE / (2 * sanity_check.EPISODES * self._env_step)
+        return min(MOST_SANITY_CHECK_STEPS, 1 + int(min(affordable, self._seconds / 60 * SANITY_CHECK_STEPS_A_MINUTE)))
 
     def recording(self) -> Budget:
         return self._part(1, self._seconds * LEARNING_SHARE * self._recording_share)

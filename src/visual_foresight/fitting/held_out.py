@@ -1,4 +1,4 @@
-"""A predictor's error on games that it never trained on, beside what it has to beat."""
+"""A predictor's error on episodes that it never trained on, beside what it has to beat."""
 
 from typing import Any
 

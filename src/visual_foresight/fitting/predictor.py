@@ -1,4 +1,4 @@
-"""The predictor training loop, which goes on from its checkpoint after a kill."""
+"""The predictor training loop, which resumes from its checkpoint after a kill."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path

@@ -83,20 +83,18 @@ class HeldOutPlay:
         return found | {"scores": scores, "harmless": not scores_less(guarded, clean, self.floor or 0.0)}
 
     def _added_loss(self, core: Core) -> tuple[list[float], list[int]]:
-        """By episode, over that of the bare policy, which a noisy camera costs some too. It stops once it must fail."""
-        true, episodes = PlaybackPool(self.recording), range(len(self.recording.games))
+        """Each episode's action loss above the bare policy's, and its steps. The replay stops once it must fail."""
+        true, episodes = PlaybackPool(self.recording), range(len(self.recording.episodes))
         noise, meaning = self.env.noise if self.env else 0.0, core.policy.meaning
         losses, steps = Counter[int](), Counter[int]()
         noiseless = rollout(true, core.policy, episodes)
-        for transition in rollout(true.with_noise(noise), core.policy, episodes, defence=core):
-            reference = (next(noiseless) if noise else transition).clean_logits
-            guarded, bare = (
-                meaning.action_loss(each, reference) for each in (transition.actions, transition.unguarded_actions)
-            )
+        for step in rollout(true.with_noise(noise), core.policy, episodes, defence=core):
+            reference = (next(noiseless) if noise else step).clean_logits
+            guarded, bare = (meaning.action_loss(each, reference) for each in (step.actions, step.unguarded_actions))
             losses.update(
-                {game.seed: each for game, each in zip(transition.episodes, (guarded - bare).tolist(), strict=True)}
+                {episode.seed: each for episode, each in zip(step.episodes, (guarded - bare).tolist(), strict=True)}
             )
-            steps.update(game.seed for game in transition.episodes)
+            steps.update(episode.seed for episode in step.episodes)
             if losses.total() > HARMLESS_LOSS * len(self.recording):
                 break
         return [max(0.0, losses[seed]) for seed in steps], list(steps.values())
@@ -106,11 +104,11 @@ class HeldOutPlay:
         return self._returns(NO_DEFENCE)
 
     def _returns(self, defence: StagedDefence) -> list[float]:
-        """Of about as many episodes and steps as were recorded."""
+        """The returns of about as many episodes and steps as were recorded."""
         assert self.env
         lengths = Counter[int]()
-        for game in self.recording.games:
-            lengths[game.seed] += game.steps
+        for episode in self.recording.episodes:
+            lengths[episode.seed] += episode.steps
         steps = min(len(self.recording), self.most_played)
         episodes = int(
             np.clip(ended_episodes(self.recording) * steps / len(self.recording), FEWEST_EPISODES, MOST_EPISODES)
@@ -122,7 +120,7 @@ class HeldOutPlay:
 
 
 def scores_less(guarded: list[float], clean: list[float], floor: float) -> bool:
-    """By a little, beyond chance; or by so much that it must not be put down to chance."""
+    """Whether the guard lowers the score: a little but beyond chance, or by too much to put down to chance."""
     changes, worth = np.subtract(guarded, clean), np.mean(clean) - floor
     is_sure = max(statistics.interval(changes) or [0.0]) < 0
     if worth <= 0:
@@ -131,6 +129,6 @@ def scores_less(guarded: list[float], clean: list[float], floor: float) -> bool:
 
 
 def ended_episodes(recording: Recording) -> int:
-    """An episode that hits the env's time limit is stored as cut, like the few that were running at the end."""
-    begun = len({game.seed for game in recording.games})
-    return max(sum(not game.cut for game in recording.games), begun - width_for(Budget(len(recording))))
+    """Count the episodes that ended. One that hit the env's time limit is stored as cut, like an unfinished one."""
+    begun = len({episode.seed for episode in recording.episodes})
+    return max(sum(not episode.cut for episode in recording.episodes), begun - width_for(Budget(len(recording))))

@@ -30,7 +30,7 @@ class Schedule:
     phases: tuple[Phase, ...]  # they share the budget equally
     decay_share: float = 0.0  # the rate falls to zero over this last share of the budget
     muon: bool = False
-    absolute_weight: float = 0.0  # squared error alone leaves a haze on the background, which policies react to
+    absolute_weight: float = 0.0  # squared error alone leaves faint errors on the background, which policies react to
     input_noise: float = 0.0  # the largest; it teaches the network not to pass perturbations on
     patched_share: float = 0.0  # of examples; it teaches that things never seen before, like a high score, stay put
     adversarial_share: float = 0.0  # the last part of the budget

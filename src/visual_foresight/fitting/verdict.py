@@ -1,4 +1,4 @@
-"""After `fit`: what the guard does on games that it has never seen."""
+"""The last part of `fit`: how the guard does on episodes that it has never seen."""
 
 from dataclasses import replace
 
@@ -16,20 +16,20 @@ from visual_foresight.fitting.held_out import predictor_problems
 from visual_foresight.fitting.restoration_choice import ended_episodes
 from visual_foresight.logs.recording import Recording
 
-GAMES, PLAYS, QUERIES = 3, 5, 10
+EPISODES, PLAYS, QUERIES = 3, 5, 10
 GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
 LEAST_ATTACK_ALARM_RATE, NOTICEABLE_LOSS = 0.5, 0.02
 
 
 def steps_within(guard: Guard, seconds: float, env_seconds: float) -> int:
-    """The cap on each game that lets a verdict's plays end in time."""
+    """The step limit of each episode that lets a verdict's plays end in time."""
     guarding = GUARD_STEPS_PER_STEP[guard.policy.gives_gradients(guard.file.spec)] * step_seconds(guard.core)
-    return max(1, int(seconds / (GAMES * (guarding + PLAYS * env_seconds))))
+    return max(1, int(seconds / (EPISODES * (guarding + PLAYS * env_seconds))))
 
 
 def false_alarms(guard: Guard, held_out: Recording, noise: float) -> Header:
     pool = PlaybackPool(held_out).with_noise(noise)
-    seen = run(Run(guard.policy, pool, guard.core, episodes=len(held_out.games)))["guard"]
+    seen = run(Run(guard.policy, pool, guard.core, episodes=len(held_out.episodes)))["guard"]
     assert seen
     ended = ended_episodes(held_out)
     return {
@@ -46,7 +46,7 @@ def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Head
     attacker = Attacker("square", "8/255", steps=QUERIES)
     if guard.policy.gives_gradients(pool.spec):
         attacker = Attacker("fgsm", "2/255", objective="worst")
-    clean = Run(guard.policy, pool, episodes=GAMES, seed=TUNING_SEED + GAMES, max_steps=max_steps)
+    clean = Run(guard.policy, pool, episodes=EPISODES, seed=TUNING_SEED + EPISODES, max_steps=max_steps)
     runs = {
         "random": replace(clean, explore=1),
         "clean": clean,

@@ -31,7 +31,7 @@ def episode_borders(path: Path, arrays: list[StoredArray], steps: int) -> tuple[
 
 
 def _borders(path: Path, array: StoredArray, steps: int) -> Array | None:
-    """From 0 to `steps`, or `None` if the array is no mark that we know."""
+    """The borders that `array` marks, from 0 to `steps`. It is None if the array is no known kind of mark."""
     role = next((each for each in roles_of(array.name) if each in (*FLAGS, "lengths", "ids", "counters")), None)
     per_step = array.size == steps
     if not role or (role in ("ids", "counters") and not per_step) or (role in FLAGS and not array.shape):
@@ -61,7 +61,7 @@ def _borders(path: Path, array: StoredArray, steps: int) -> Array | None:
 
 
 def _listed(role: str, values: Array, steps: int, is_scalar: bool) -> Array | None:
-    """From one number for each episode. The last end shows whether an end is the last step or the one after it."""
+    """Borders from one number for each episode. The last end shows whether ends are inclusive."""
     if not values.size or not ((values >= 0) & (values <= steps) & (values % 1 == 0)).all():
         return None
     values = values.astype(int)

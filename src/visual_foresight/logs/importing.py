@@ -25,7 +25,7 @@ PIXELS_AT_ONCE = 2**21
 def as_recording(
     source: StrPath, scratch: Path, policy: Policy, known: Spec | None = None, layout: str | None = None
 ) -> Recording:
-    """Ours as it is, and another log copied into the empty folder `scratch`. `known` is a guard's spec."""
+    """Open our own recording, or copy another log into the empty folder `scratch`. `known` is a guard's spec."""
     path = Path(source)
     if (path / MANIFEST).is_file():
         return Recording.open(path)
@@ -65,7 +65,7 @@ def as_recording(
 
 
 def _observations(path: Path, episode: Episode) -> Iterator[Array]:
-    """As uint8. Only a few are in memory at a time."""
+    """Yield the observations as uint8, with only a few in memory at a time."""
     count = PIXELS_AT_ONCE // max(math.prod(episode.observations.shape[1:]), 1) + 1
     for start in range(0, len(episode.observations), count):
         yield from _as_bytes(path, episode.observations[start : start + count])

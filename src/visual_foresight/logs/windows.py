@@ -1,4 +1,4 @@
-"""Training examples from a recording. No window reaches into another game."""
+"""Training examples from a recording. No window reaches into another episode."""
 
 from typing import NamedTuple
 
@@ -23,12 +23,12 @@ class Windows:
     """The frames to predict within some stretches of a recording, each with the past before it."""
 
     def __init__(self, recording: Recording, stretches: list[tuple[int, int, int]], shows_target: bool) -> None:
-        """A stretch is (its game's first step, the first step to predict, the step after the last).
+        """A stretch is (its episode's first step, the first step to predict, the step after the last).
 
         With `shows_target`, which is for an autoencoder, the past ends with the frame to predict.
         """
         self._recording, self._shift = recording, int(shows_target)
-        self._game_starts, self._firsts, self._ends = np.array(stretches, np.int64).reshape(-1, 3).T
+        self._episode_starts, self._firsts, self._ends = np.array(stretches, np.int64).reshape(-1, 3).T
 
     def count(self, horizon: int = 1) -> int:
         return int(self._counts(horizon).sum())
@@ -36,7 +36,7 @@ class Windows:
     def sample(self, count: int, horizon: int, rng: np.random.Generator) -> Array:
         """Indices for `batch`."""
         if not self.count(horizon):
-            raise SettingError(f"No game in {self._recording.folder} is long enough to train on. Record more steps.")
+            raise SettingError(f"No episode in {self._recording.folder} is long enough to train on. Record more steps.")
         return rng.integers(self.count(horizon), size=count)
 
     def spread(self, most: int) -> Array:
@@ -44,7 +44,7 @@ class Windows:
         return np.linspace(0, self.count() - 1, min(most, self.count())).astype(np.int64)
 
     def follows_on(self, indices: Array) -> Array:
-        """Whether each index, at a horizon of 1, is in the same game as the one before it."""
+        """Whether each index, at a horizon of 1, is in the same episode as the one before it."""
         return ~np.isin(indices, [0, *self._counts(1).cumsum()])
 
     def batch(self, indices: Array, history: int, horizon: int, device: torch.device) -> Batch:
@@ -53,7 +53,7 @@ class Windows:
         stretch = np.searchsorted(totals, indices, side="right")
         targets = self._firsts[stretch] + indices - (totals - counts)[stretch]
         wanted = targets[:, None] + np.arange(-history, horizon)
-        steps = np.maximum(wanted, self._game_starts[stretch, None])
+        steps = np.maximum(wanted, self._episode_starts[stretch, None])
         frames = to_unit(self._recording.frames[steps], device)
         taken = self._recording.steps["action"][steps]
         taken[wanted != steps] = 0
@@ -68,14 +68,14 @@ class Windows:
 
 
 def split(recording: Recording, shows_target: bool = False) -> tuple[Windows, Windows]:
-    """Training and held-out windows: every tenth game is held out, or the end of the only game."""
-    ends = np.cumsum([game.steps for game in recording.games]).tolist()
-    games = [(start, start + 1, end) for start, end in zip([0, *ends], ends, strict=False)]
-    if len(games) == 1:
+    """Training and held-out windows: every tenth episode is held out, or the end of the only episode."""
+    ends = np.cumsum([episode.steps for episode in recording.episodes]).tolist()
+    episodes = [(start, start + 1, end) for start, end in zip([0, *ends], ends, strict=False)]
+    if len(episodes) == 1:
         border = ends[0] - ends[0] // HELD_OUT_EVERY
         training, held_out = [(0, 1, border)], [(0, border, ends[0])]
     else:
-        training, held_out = [g for i, g in enumerate(games) if i % HELD_OUT_EVERY], games[::HELD_OUT_EVERY]
+        training, held_out = [g for i, g in enumerate(episodes) if i % HELD_OUT_EVERY], episodes[::HELD_OUT_EVERY]
     parts = Windows(recording, training, shows_target), Windows(recording, held_out, shows_target)
     if not all(part.count() for part in parts):
         raise SettingError(f"{recording.folder} holds {len(recording)} steps, too few to train on. Record more.")

@@ -33,7 +33,7 @@ class Design:
     attacks: tuple[str, ...] = ("fgsm", "bim", "cw")
     eps: float = 0.003
     runs: int = 5
-    seed: int = 400  # no figure that shaped the shipped guards used these games
+    seed: int = 400  # no figure that shaped the shipped guards used these episodes
     max_steps: int = 6000
     agents: int = 1
     agent_steps: int = 0  # 0 takes the shipped agents
@@ -50,7 +50,7 @@ class Design:
     timeline_games: tuple[str, ...] = ("Pong", "Freeway", "MsPacman")
     burst: int = 200
     quality_game: str = "Pong"
-    quality_steps: int = 1000  # six of the paper's networks on whole games would take nearly two core-hours
+    quality_steps: int = 1000  # six of the paper's networks on whole episodes would take nearly two core-hours
     compact_quality_updates: int = 8000
     paper_quality_updates: int = 16_000
 

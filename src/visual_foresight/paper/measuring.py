@@ -26,7 +26,7 @@ pool_of_game = lru_cache(maxsize=1)(EnvPool)
 
 
 def detection(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
-    """Figure 4. Each run is one game."""
+    """Figure 4. Each run is one episode."""
     detectors, tuned = _open(inputs)
     guards = {name: _tuned(detectors, tuned, name) for name in detectors.names}
     logs, distinct = _logs(settings, detectors, guards)
@@ -38,8 +38,8 @@ def timeline(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header
     """Figure 5."""
     detectors, tuned = _open(inputs)
     guards = {name: _tuned(detectors, tuned, name) for name in ("paper", "default")}
-    games = settings["games"] | {"episodes": 1, "max_steps": 2 * TIMELINE_BURSTS * settings["attack"]["burst"]}
-    logs, _ = _logs(settings | {"games": games}, detectors, guards)
+    episodes = settings["games"] | {"episodes": 1, "max_steps": 2 * TIMELINE_BURSTS * settings["attack"]["burst"]}
+    logs, _ = _logs(settings | {"games": episodes}, detectors, guards)
     scores = {name: [float(f"{score:.3g}") for score in log["score"]] for name, (log,) in logs.items()}
     return {"attacked": [list(run) for run in statistics.runs(logs["paper"][0]["attacked"])], "scores": scores}
 

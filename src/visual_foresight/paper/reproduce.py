@@ -38,7 +38,7 @@ SECONDS_PER_STEP = {
     "recovery": 0.005,
     "quality": 0.04,
 }
-USUAL_GAME_STEPS = 2500
+USUAL_EPISODE_STEPS = 2500
 
 Source = Path | Artifact
 Inputs = dict[str, Source]
@@ -95,8 +95,8 @@ def _measurements(design: Design) -> Iterator[Measurement]:
             job: Job, inputs: Inputs, attack: Header, game: str = game, seed: int = seed, **place: object
         ) -> Measurement:
             most_steps = min(design.max_steps, design.quality_steps) if job is measuring.quality else design.max_steps
-            games = {"episodes": design.runs, "seed": design.seed, "max_steps": most_steps}
-            settings = {"game": game, "games": games, "attack": attack | {"eps": design.eps}, **place}
+            episodes = {"episodes": design.runs, "seed": design.seed, "max_steps": most_steps}
+            settings = {"game": game, "games": episodes, "attack": attack | {"eps": design.eps}, **place}
             place = {"figure": job.__name__, "game": game, "agent": seed, **attack, **place}
             return place, Task(" ".join(map(str, place.values())), job, settings, inputs)
 
@@ -120,7 +120,7 @@ def _measurements(design: Design) -> Iterator[Measurement]:
 
 
 def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs, Inputs]:
-    """Agents with their tuned detectors: the usual one, the one with dropout, and the usual one with no rivals."""
+    """Agents with their tuned detectors: the usual one, the one with dropout, and the usual one with no baselines."""
 
     def trained_agent(steps: int, dropout: float, inputs: Inputs) -> Artifact:
         settings = {"game": game, "seed": seed, "steps": steps, "dropout": dropout}
@@ -172,6 +172,6 @@ def _seconds(task: Task) -> float:
     settings, job = task.settings, task.job.__name__
     if job == "network":
         return float(SECONDS_PER_UPDATE[settings["kind"]] * settings["updates"] + 0.001 * settings["recorded_steps"])
-    games = settings.get("games")
-    played = games["episodes"] * min(games["max_steps"], USUAL_GAME_STEPS) if games else 0
+    episodes = settings.get("games")
+    played = episodes["episodes"] * min(episodes["max_steps"], USUAL_EPISODE_STEPS) if episodes else 0
     return float(SECONDS_PER_STEP[job] * (played or settings.get("steps") or settings["calibration_steps"]))

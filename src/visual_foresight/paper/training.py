@@ -33,7 +33,7 @@ from visual_foresight.predictors.stored import load_predictor, save_predictor
 SNAPSHOTS = [f"snapshot-{index}.safetensors" for index in range(len(SNAPSHOT_SHARES))]
 TEMPERATURE_FACTORS = (0.25, 1.0, 4.0, 16.0)  # of the usual spread of Q-values
 SATURATED_DISTANCE = 2 - 1e-4  # the L1 distance of two distributions is at most 2
-TUNING_GAMES = 3
+TUNING_EPISODES = 3
 COMPARED_FRAMES = 2000
 
 
@@ -76,9 +76,9 @@ def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
     guard = calibrate(policy, sticky, inputs["predictor"], steps=settings["calibration_steps"])
     guard.save(work / GUARD)
     detectors = Detectors(guard, inputs.get("autoencoder"))
-    games: Header = {"episodes": TUNING_GAMES, "seed": TUNING_SEED, "max_steps": settings["tuning_steps"]}
+    episodes: Header = {"episodes": TUNING_EPISODES, "seed": TUNING_SEED, "max_steps": settings["tuning_steps"]}
     temperatures = _best_temperatures(
-        detectors, sticky, Attacker("fgsm", settings["eps"], ratio=0.5, surface="stack"), games
+        detectors, sticky, Attacker("fgsm", settings["eps"], ratio=0.5, surface="stack"), episodes
     )
 
     calibration = Calibration(detectors, sticky, settings["calibration_steps"])
@@ -94,7 +94,7 @@ def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
         tuned["recovery_temperatures"] = {name: temperature for name, (temperature, _) in able.items()}
         tuned["recovery_thresholds"] = {name: threshold for name, (_, threshold) in able.items()}
         # As the detectors' temperatures are, the cheap defences are tuned on the study's one attack.
-        levels, trials = math.ceil(round(attacker.eps * 255, 3)), [Run(policy, sticky, attacker=attacker, **games)]
+        levels, trials = math.ceil(round(attacker.eps * 255, 3)), [Run(policy, sticky, attacker=attacker, **episodes)]
         choices = {"dead_band": (levels, 2 * levels, 4 * levels), "gray_levels": GrayLevels.SETTINGS}
         tuned["levels"] = {name: best_setting(name, each, detectors.sample, trials) for name, each in choices.items()}
     write_atomically(work / TUNED, json.dumps(tuned))
@@ -103,7 +103,7 @@ def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Thresholds from the same clean games."""
+    """Thresholds from the same clean episodes."""
 
     detectors: Detectors
     pool: EnvPool
@@ -121,14 +121,14 @@ class Calibration:
         return temperature, threshold
 
 
-def _best_temperatures(detectors: Detectors, pool: EnvPool, attacker: Attacker, games: Header) -> Header:
+def _best_temperatures(detectors: Detectors, pool: EnvPool, attacker: Attacker, episodes: Header) -> Header:
     tried = {
         (name, detectors.usual_temperature * factor): detectors.detector(name, detectors.usual_temperature * factor)
         for name in detectors.with_softmax
         for factor in TEMPERATURE_FACTORS
     }
     observers = {str(key): each for key, each in tried.items()}
-    logs, _ = observe(Run(detectors.policy, pool, attacker=attacker, detection=True, observers=observers, **games))
+    logs, _ = observe(Run(detectors.policy, pool, attacker=attacker, detection=True, observers=observers, **episodes))
     precision = {key: steps.detection_figures(logs[str(key)])["average_precision"] or 0 for key in tried}
     return {
         name: max((key for key in tried if key[0] == name), key=precision.__getitem__)[1]

@@ -20,7 +20,7 @@ class Discrete:
         return outputs.clamp_min(torch.finfo(outputs.dtype).tiny).log() if self.gives_probabilities else outputs
 
     def actions(self, outputs: Tensor) -> Tensor:
-        """The greedy ones."""
+        """The greedy actions."""
         return outputs.argmax(1)
 
     def in_range(self, actions: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class Discrete:
         return (best - reference.gather(1, actions[:, None])[:, 0]) / (best - reference.amin(1)).clamp_min(1e-12)
 
     def action_gaps(self, logits: Tensor) -> Tensor:
-        """How much the choice of action matters."""
+        """The gap between the best and the worst action's probability, which says how much the choice matters."""
         chances = logits.softmax(1)
         return chances.amax(1) - chances.amin(1)
 
@@ -46,7 +46,7 @@ class Discrete:
 
 @dataclass(frozen=True, eq=False)
 class Continuous:
-    """The same, for a policy that gives its mean action. Its "logits" are that action, as shares of its range."""
+    """The outputs of a policy that gives its mean action. Its "logits" are that action, as shares of its range."""
 
     bounds: Tensor | None
 

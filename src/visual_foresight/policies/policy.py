@@ -149,7 +149,7 @@ class Policy:
         return torch.full((2, *layout.stack_shape), 0.5, device=self.device)
 
     def _layout_of(self, shape: tuple[int, ...]) -> Layout:
-        """Colours do not matter here: only where the channels are."""
+        """The layout of `shape`. Only the place of the channels matters here, not the colours."""
         candidates = [each for each in readings(shape) if self.input_shape in (None, each.stack_shape)]
         if not candidates:
             raise ObservationError(f"Expected an observation of shape {self.input_shape}, got {shape}.")

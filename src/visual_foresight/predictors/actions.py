@@ -7,7 +7,7 @@ from visual_foresight.core.spec import Spec
 
 
 def action_features(actions: Tensor, spec: Spec) -> Tensor:
-    """(games, history, spec.actions): one-hot, or a continuous action scaled to [-1, 1]."""
+    """(envs, history, spec.actions): one-hot, or a continuous action scaled to [-1, 1]."""
     if spec.bounds is None:
         return (actions[:, :, None] == torch.arange(spec.actions, device=actions.device)).float()
     bounds = actions.new_tensor(spec.bounds)

@@ -64,7 +64,7 @@ def wide_table(audit: Header) -> list[list[str]]:
 
 
 def _as_latex(table: list[list[str]]) -> str:
-    """For the package booktabs."""
+    """The table in LaTeX, for the package booktabs."""
     head, *body = (" & ".join(each.translate(LATEX) for each in row) + r" \\" for row in table)
     columns = "l" + "r" * (len(table[0]) - 1)
     return "\n".join(

@@ -16,7 +16,7 @@ COLOURS = {"clean": "#777777", "attacked": "#c2410c", "guarded": "#1d4ed8"}
 
 @dataclass
 class Play:
-    """One game. The frames may stop before it does."""
+    """One episode. The frames may stop before it does."""
 
     result: Any = None
     scores: list[float] = field(default_factory=list)
@@ -70,7 +70,7 @@ def _sheet(film: Array) -> Array:
 def _chart(plays: dict[str, Play], at_rest: Play, steps: int) -> Figure:
     figure = Figure(figsize=(9, 4.6))
     figure.subplots_adjust(left=CHART_LEFT, right=CHART_RIGHT, top=0.93, bottom=0.11, hspace=0.3)
-    detector, game = figure.subplots(2, sharex=True)
+    detector, returns = figure.subplots(2, sharex=True)
     detector.plot(plays["guarded"].distances, color=COLOURS["guarded"], linewidth=1, label="under attack")
     detector.plot(at_rest.distances, color=COLOURS["clean"], linewidth=0.6, label="no attack")
     detector.axhline(plays["guarded"].result["guard"]["threshold"], color="black", linestyle="--", label="threshold")
@@ -78,9 +78,9 @@ def _chart(plays: dict[str, Play], at_rest: Play, steps: int) -> Figure:
     detector.yaxis.set_major_formatter("{x:g}")
     detector.set(ylabel="guard's score", ylim=(0, 2 * max(1, *plays["guarded"].distances)))
     for name, play in plays.items():
-        game.plot(play.scores, color=COLOURS[name], linewidth=4 if name == "clean" else 1.5, label=name)
-    game.set(xlabel="step", ylabel="game score", xlim=(0, steps))
-    for axes in (detector, game):
+        returns.plot(play.scores, color=COLOURS[name], linewidth=4 if name == "clean" else 1.5, label=name)
+    returns.set(xlabel="step", ylabel="episode score", xlim=(0, steps))
+    for axes in (detector, returns):
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False, borderaxespad=0)
     return figure

@@ -13,7 +13,7 @@ WIDEST_INTERVAL = 1.0  # of clean play's own retention
 
 
 def parts(audit: Header) -> list[Header]:
-    """One for each policy."""
+    """The parts of an audit, one for each policy."""
     return list(audit.get("audits", [audit]))
 
 
@@ -23,7 +23,7 @@ def final_stage(part: Header) -> Stage:
 
 
 def interval(row: Row, stage: Stage) -> list[float] | None:
-    """Of retention. It is made from the scores, since older files hold intervals that are too narrow."""
+    """The interval of a row's retention. It is made from the scores, since older files hold too narrow ones."""
     return statistics.retention_interval(
         row["returns"], *(stage["clean"][name]["returns"] for name in ("none", "random"))
     )
@@ -36,7 +36,7 @@ def scores_tell(stage: Stage) -> bool:
 
 
 def worst(rows: list[Row], stage: Stage) -> Row:
-    """The lowest return, or where scores tie or tell nothing, the highest action loss."""
+    """The row with the lowest return, or where scores tie or tell nothing, the highest action loss."""
     weight = scores_tell(stage)
     return max(rows, key=lambda row: (-row["mean_return"] * weight, _loss(row)))
 
@@ -67,7 +67,7 @@ def worst_cases(stage: Stage) -> list[Header]:
 
 
 def finalists(screening: Stage) -> list[tuple[str | None, str, str]]:
-    """What goes on to fresh episodes, since the worst of many noisy means is biased low."""
+    """The attacks to play again on fresh episodes, since the worst of many noisy means is biased low."""
     chosen = []
     for eps, defence, within in threats(screening["rows"]):
         rows = [row for row in within if row["eps"] == eps]

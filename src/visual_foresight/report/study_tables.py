@@ -132,27 +132,27 @@ def _beats_baselines(study: Header) -> Finding:
     if not contests:
         return None, ""
     lost = [
-        {"game": game, "attack": attack, "rival": rival}
-        for game, attack, victim, rival in contests
-        if found[game, attack, victim, rival] >= found[game, attack, victim, "paper"]
+        {"game": game, "attack": attack, "baseline": baseline}
+        for game, attack, victim, baseline in contests
+        if found[game, attack, victim, baseline] >= found[game, attack, victim, "paper"]
     ]
     wins = f"it wins {len(contests) - len(lost)} of {len(contests)} contests"
     if lost:
         return False, f"{wins}, and not against {_losses(lost)}"
     planned = product(study["design"]["games"], study["design"]["attacks"], BASELINES.items())
-    unheld = sum((game, attack, victim, rival) not in found for game, attack, (rival, victim) in planned)
+    unheld = sum((game, attack, victim, baseline) not in found for game, attack, (baseline, victim) in planned)
     return (None, f"{wins}, and {unheld} are not measured") if unheld else (True, wins)
 
 
 def _losses(lost: list[Header]) -> str:
-    """The games that are lost to one rival under the same attacks are named together."""
+    """The games that are lost to one baseline under the same attacks are named together."""
     by_game = [
         place | {"attacks": ", ".join(each["attack"] for each in group)}
-        for place, group in _grouped(lost, "rival", "game")
+        for place, group in _grouped(lost, "baseline", "game")
     ]
     return "; ".join(
-        f"{place['rival']} ({place['attacks']}) in {', '.join(each['game'] for each in group)}"
-        for place, group in _grouped(by_game, "rival", "attacks")
+        f"{place['baseline']} ({place['attacks']}) in {', '.join(each['game'] for each in group)}"
+        for place, group in _grouped(by_game, "baseline", "attacks")
     )
 
 
@@ -216,7 +216,7 @@ def _quality_helps(study: Header) -> Finding:
 
 
 def differences(design: Header) -> list[str]:
-    """From the paper's set-up."""
+    """List how the study differs from the paper's set-up."""
     design = {"figures": [4, 5, 6, 7], "quality_steps": design["max_steps"]} | design  # a stored study may lack them
     agents = f"trained for {design['agent_steps']:,} steps" if design["agent_steps"] else "the shipped ones"
     predictor = {
@@ -230,18 +230,18 @@ def differences(design: Header) -> list[str]:
         f"{predictor} The study records {design['recorded_steps']:,} frames to train on; the paper has a million.",
         "The predictor sees only delivered frames. The authors' released code gives it clean ones.",
         "Attacks maximise a margin, and Carlini-Wagner is bounded by epsilon, which its original form is not.",
-        "Each softmax has a temperature, the best of four on tuning games. The paper names none.",
+        "Each softmax has a temperature, the best of four on tuning episodes. The paper names none.",
         f"In Figure 6 the thresholds give {design['recovery_rate']:.0%} false alarms, and the "
         f"{design['recovery_surface']} surface is attacked. The paper names neither. A temperature at which more "
         "clean steps than that tie at the largest distance is raised there, or the defence would never act.",
         f"The autoencoder is a compact one with a bottleneck, trained for {design['autoencoder_updates']:,} updates.",
         f"The dropout agent goes on from the usual one for {design['dropout_steps']:,} steps. "
         "Each pass keeps its mask between steps.",
-        f"Runs: {design['runs']}, each one game of at most {design['max_steps']:,} steps.",
+        f"Runs: {design['runs']}, each one episode of at most {design['max_steps']:,} steps.",
     ]
     if 7 in design["figures"]:
         found.append(
-            f"Figure 7 plays at most {min(design['max_steps'], design['quality_steps']):,} steps of each game, and "
+            f"Figure 7 plays at most {min(design['max_steps'], design['quality_steps']):,} steps of each episode, and "
             f"keeps one temperature for all snapshots. The paper's network has {design['paper_quality_updates']:,} "
             "updates there."
         )

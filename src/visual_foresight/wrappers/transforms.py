@@ -46,7 +46,7 @@ class AttackTransform:
                 f"A wrapped env delivers bytes, so epsilon must be whole gray levels, not {attacker.eps}."
             )
         if isinstance(attacker.attack, Fittable):
-            raise SettingError("This attack must first be learnt on other games, which only `evaluate` does.")
+            raise SettingError("This attack must first be learnt on other episodes, which only `evaluate` does.")
         if attacker.aware and not guard:
             raise SettingError("A guard-aware attack needs a guard.")
         if guard:

@@ -1,4 +1,4 @@
-"""The guard as a pure function of tensors: (state, observations) to (state, verdict), for a batch of games."""
+"""The guard as a pure function of tensors: (state, observations) to (state, output), for a batch of envs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,12 +29,12 @@ GATE_WIDTH = 0.25  # of the alarm's smooth stand-in, as a share of the threshold
 
 
 class State(NamedTuple):
-    """All that a guard carries between steps. Every field has one row for each game."""
+    """All that a guard carries between steps. Every field has one row for each env."""
 
     frames: Tensor  # remembered frames, oldest first
     predictions: Tensor  # a stack of past one-step predictions, for the presets that use one
     actions: Tensor  # the action taken after each remembered frame
-    age: Tensor  # frames seen in this game
+    age: Tensor  # frames seen in this episode
     last_frame: Tensor  # as it arrived
     missed_motion: Tensor  # predicted since the last new frame
     level: Tensor  # of the evidence summed for incidents
@@ -80,16 +80,16 @@ class Core(StagedDefence):
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "preset": self.name, "monitor": self.monitor}
 
-    def initial_state(self, games: int) -> State:
+    def initial_state(self, envs: int) -> State:
         background = self.predictor.background
-        blank = torch.zeros(games, device=background.device)
-        actions = blank.new_zeros(games, self.predictor.history, *self.spec.action_shape)
+        blank = torch.zeros(envs, device=background.device)
+        actions = blank.new_zeros(envs, self.predictor.history, *self.spec.action_shape)
         return State(
-            frames=background.repeat(games, max(self.predictor.history, self.spec.stack), 1, 1),
-            predictions=background.repeat(games, self.spec.stack if self.preset.predicted_frames == "all" else 1, 1, 1),
+            frames=background.repeat(envs, max(self.predictor.history, self.spec.stack), 1, 1),
+            predictions=background.repeat(envs, self.spec.stack if self.preset.predicted_frames == "all" else 1, 1, 1),
             actions=actions if self.spec.bounds else actions.long(),
             age=blank.long(),
-            last_frame=background.repeat(games, 1, 1, 1),
+            last_frame=background.repeat(envs, 1, 1, 1),
             missed_motion=blank,
             level=blank,
             incident=blank.bool(),

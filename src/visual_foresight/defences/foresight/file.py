@@ -45,6 +45,6 @@ class GuardFile:
 
 
 def require_same_game(owner: str, made_for: Header, env: Header) -> None:
-    """Many games share a shape and an action count, so the spec alone does not tell them apart."""
+    """Raise if the Atari games differ. Many share a shape and an action count, so the spec cannot tell."""
     if "game" in made_for and "game" in env and made_for["game"] != env["game"]:
         raise MismatchError(f"The {owner} was made for {made_for['game']}, not {env['game']}. Run `foresight fit`.")

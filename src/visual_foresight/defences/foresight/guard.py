@@ -1,4 +1,4 @@
-"""The shells that users hold: they keep the core's state, and convert at the edge."""
+"""The guards that users hold. They keep the core's state, and convert observations and results."""
 
 import warnings
 from dataclasses import dataclass, fields
@@ -194,7 +194,7 @@ class Guard:
 
     @property
     def verdict(self) -> Header | None:
-        """How the guard did on held-out games, if `fit` made it."""
+        """How the guard did on held-out episodes, if `fit` made it."""
         return self.file.verdict
 
     def require_fits(self, policy: Policy, spec: Spec, env: Header) -> None:

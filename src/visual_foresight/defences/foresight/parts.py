@@ -15,7 +15,7 @@ from visual_foresight.predictors.base import Predictor
 
 @dataclass(frozen=True, eq=False)
 class StepContext:
-    """One step, as the guard sees it. What is derived from it is computed when it is asked for, and then once."""
+    """One step, as the guard sees it. Each derived value is computed once, when it is first read."""
 
     policy: Policy
     predictor: Predictor
@@ -26,7 +26,7 @@ class StepContext:
     raw_prediction: Tensor  # the predictor's frame
     before_prediction: Tensor  # the stack that it follows in `predicted`
     remembered: Tensor  # the last stack of the guard's own history
-    age: Tensor  # frames seen in this game before this one
+    age: Tensor  # frames seen in this episode before this one
     last_frame: Tensor  # as it arrived
     missed_before: Tensor  # `missed_motion` of the last step
     restoration: "Restoration | None"
@@ -37,7 +37,7 @@ class StepContext:
 
     @cached_property
     def started(self) -> Tensor:
-        """False at a game's first frame, when there is no history yet."""
+        """False at an episode's first frame, when there is no history yet."""
         return self.age > 0
 
     @cached_property
@@ -47,7 +47,7 @@ class StepContext:
 
     @cached_property
     def predicted(self) -> Tensor:
-        """The stack that the guard expected. Nothing predicts a game's first frame or the env's padding before it."""
+        """The stack that the guard expected. An episode's first frame and the padding before it are not predicted."""
         predicted, colours = pushed(self.before_prediction, self.raw_prediction), len(self.background)
         steps_back = torch.arange(predicted.shape[1] - 1, -1, -1, device=self.age.device) // colours
         unpredicted = self.usable[:, None] & ((steps_back > self.age[:, None]) | ~self.started[:, None])
@@ -112,7 +112,7 @@ class StepContext:
 
 class Recovered(NamedTuple):
     observation: Tensor  # the stack to act on
-    outputs: Tensor  # the policy's, on that stack
+    outputs: Tensor  # the policy's outputs on that stack
 
 
 class Restoration(Protocol):
@@ -123,7 +123,7 @@ class Restoration(Protocol):
 
 class Detector(Protocol):
     def __call__(self, context: StepContext) -> Tensor:
-        """Evidence of an attack, at least 0: one number for each game, or one column for each kind of evidence."""
+        """Evidence of an attack, at least 0: one number for each env, or one column for each kind of evidence."""
         ...
 
 
@@ -131,6 +131,6 @@ class Recovery(Protocol):
     def __call__(self, context: StepContext, alarm: Callable[[], Tensor]) -> Tensor | Recovered:
         """The stack to act on, with the policy's outputs on it if they are at hand.
 
-        `alarm()` is 1.0 or 0.0 for each game. Blend with it, so that an attacker's gradient can pass.
+        `alarm()` is 1.0 or 0.0 for each env. Blend with it, so that an attacker's gradient can pass.
         """
         ...

@@ -33,7 +33,7 @@ class SnapToForesight:
     """Each pixel becomes the first of three guesses that lies near what arrived.
 
     They are the background, the pixel's last value if it is predicted to stay, and the prediction. An attacker has no
-    say over those pixels. The predictor's corrector, if it has one, then mends the rest.
+    say over those pixels. The predictor's corrector, if it has one, then repairs the rest.
     The result never strays further than a bound from the delivered frame, so the guard follows a surprise at once.
     The bound grows with the noise that the frame shows.
     """
@@ -43,7 +43,7 @@ class SnapToForesight:
     noisy_share: float = 0.05  # the bound covers all but this share of the pixels...
     spare_levels: float = 2  # ...with this much to spare
     drift_levels: float = 2  # each step, of a kept value towards a pixel that arrives unchanged
-    haze_levels: float = 1.5  # a smaller correction is the network's own error more often than not
+    haze_levels: float = 1.5  # the smallest correction that is kept; smaller ones are mostly the network's error
     corrects: bool = True
 
     def __post_init__(self) -> None:
@@ -73,7 +73,7 @@ class SnapToForesight:
         return to_gray_levels(guess)
 
     def _last_values(self, context: StepContext, noise: Tensor) -> Tensor:
-        """A faint error would be kept for good, so they drift by what the noise cannot explain."""
+        """The last restored pixels. They drift by what noise cannot explain, or a faint error would stay for good."""
         frame, reach = context.rounded_frame, self.drift_levels / 255
         last = context.remembered[:, -int(frame.shape[1]) :]
         unexplained = last.clamp(frame - noise / 255, frame + noise / 255) - last

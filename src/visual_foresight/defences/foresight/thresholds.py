@@ -1,4 +1,4 @@
-"""From the scores of clean games to a threshold, and to the false-alarm rate that those games can vouch for."""
+"""From the scores of clean episodes to a threshold, and to the false-alarm rate that those episodes can vouch for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,10 +42,10 @@ def scores_of(evidence: Array, preset: Preset) -> Array:
     return scores
 
 
-def with_incident_level(preset: Preset, games: Sequence[Array]) -> Preset:
-    """Incidents open above any level that the clean games reached, as far as that still leaves them prompt."""
+def with_incident_level(preset: Preset, episodes: Sequence[Array]) -> Preset:
+    """Incidents open above any level that the clean episodes reached, as far as that still leaves them prompt."""
     incidents, highest = preset.incidents, 0.0
-    for scores in games:
+    for scores in episodes:
         sums = np.cumsum([0, *incidents.increments(torch.from_numpy(scores), preset.threshold).tolist()])
         highest = max(highest, float((sums - np.minimum.accumulate(sums)).max()))
     prompt = SLOWEST_OPENING * (incidents.most_per_step - incidents.drain)

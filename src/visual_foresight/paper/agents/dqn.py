@@ -1,4 +1,4 @@
-"""The DQN training loop, which goes on from its checkpoint after a kill."""
+"""The DQN training loop, which resumes from its checkpoint after a kill."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from visual_foresight.core.errors import FileError, MismatchError, require_betwe
 from visual_foresight.core.files import StrPath, load_tensors, reading, save_tensors, write_atomically
 from visual_foresight.core.folders import checksum, locked_folder, require_empty, require_same_run
 from visual_foresight.core.progress import Budget, progress
-from visual_foresight.envs.atari import AtariGames, make_atari_vector
+from visual_foresight.envs.atari import AtariVector, make_atari_vector
 from visual_foresight.fitting.optimisers import training_numerics
 from visual_foresight.paper.agents.exploration import HeldRandomActions
 from visual_foresight.paper.agents.learner import Learner
@@ -25,7 +25,7 @@ AGENT_FILE = "agent.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SURVEY_STEPS = 100
 LONGEST_SURVEY = 500  # when no reward turns up
-RECENT_GAMES = 20
+RECENT_EPISODES = 20
 
 
 @dataclass
@@ -37,11 +37,13 @@ class Tally:
     parent_sha256: str | None = None
     steps: int = 0
     seconds: float = 0.0
-    curve: list[tuple[int, float, float]] = field(default_factory=list)  # steps, minutes and score at each game's end
+    curve: list[tuple[int, float, float]] = field(
+        default_factory=list
+    )  # steps, minutes and score at each episode's end
 
     @property
     def recent_score(self) -> float | None:
-        return float(np.mean([score for *_, score in self.curve[-RECENT_GAMES:]])) if self.curve else None
+        return float(np.mean([score for *_, score in self.curve[-RECENT_EPISODES:]])) if self.curve else None
 
 
 def run_folders(out: StrPath, first_seed: int, runs: int) -> dict[int, Path]:
@@ -86,7 +88,7 @@ def train_agent(
 
 
 def _learn(
-    envs: AtariGames,
+    envs: AtariVector,
     learner: Learner,
     recipe: Recipe,
     budget: Budget,
@@ -131,7 +133,7 @@ def _learn(
                 saved_at = budget.seconds
 
 
-def _initialise(network: DQN, envs: AtariGames, seed: int) -> Tally:
+def _initialise(network: DQN, envs: AtariVector, seed: int) -> Tally:
     """Fresh weights, with the mean frame and the smallest reward of a little random play."""
     rng = np.random.default_rng(seed)
     envs.reset(seed=int(rng.integers(2**30, 2**31 - envs.num_envs)))
@@ -158,7 +160,7 @@ def _inherit(network: DQN, source: str, game: str) -> Tally:
 
 
 def _parent_sha256(source: str) -> str | None:
-    """None once the file is gone, which a run that has begun no longer needs."""
+    """The checksum of the parent's file. It is None once the file is gone, which a begun run no longer needs."""
     path = zoo.resolve(source, "agent")
     return checksum(path) if path.is_file() else None
 

@@ -7,14 +7,14 @@ ZIPF_EXPONENT = 1.6
 
 
 class HeldRandomActions:
-    def __init__(self, games: int, actions: int, longest_hold: int, rng: np.random.Generator) -> None:
+    def __init__(self, envs: int, actions: int, longest_hold: int, rng: np.random.Generator) -> None:
         self._actions, self._rng = actions, rng
         self._lengths = np.arange(1, longest_hold + 1)
         weights = self._lengths**-ZIPF_EXPONENT
         self._chances = weights / weights.sum()
         self._mean_length = float(self._lengths @ self._chances)
-        self._held = np.zeros(games, np.int64)
-        self._steps_left = np.zeros(games, np.int64)
+        self._held = np.zeros(envs, np.int64)
+        self._steps_left = np.zeros(envs, np.int64)
 
     def override(self, greedy: NDArray[np.int64], share: float) -> NDArray[np.int64]:
         """`greedy`, with random actions on `share` of the steps in the long run."""

@@ -15,9 +15,9 @@ SHARES = (
 
 @dataclass(frozen=True)
 class Recipe:
-    """Each step of all the games is followed by one update."""
+    """Each step of all the envs is followed by one update."""
 
-    games: int = 12
+    games: int = 12  # envs that play at once
     batch: int = 32
     learning_rate: float = 3e-4
     replay: int = 400_000

@@ -25,15 +25,15 @@ class Transitions(NamedTuple):
 
 
 class Replay:
-    """A ring of rows, one for each step of all the games. A frame is stored once.
+    """A ring of rows, one for each step of all the envs. A frame is stored once.
 
     A row can be drawn once the `horizon` rows after it are written, so no return spans two runs.
     """
 
-    def __init__(self, path: Path, capacity: int, games: int, stack_shape: tuple[int, ...], horizon: int) -> None:
+    def __init__(self, path: Path, capacity: int, envs: int, stack_shape: tuple[int, ...], horizon: int) -> None:
         self._depth, self._horizon = stack_shape[0], horizon
-        self._rows = ROWS_PER_BLOCK * -(-capacity // (games * ROWS_PER_BLOCK))
-        table = (self._rows, games)
+        self._rows = ROWS_PER_BLOCK * -(-capacity // (envs * ROWS_PER_BLOCK))
+        table = (self._rows, envs)
         layout = np.dtype(
             [
                 ("written", np.int64),
@@ -49,7 +49,7 @@ class Replay:
         self._priority, self._reward, self._action, self._age, self._stop = (
             np.asarray(self._tables[name][0]) for name in ("priority", "reward", "action", "age", "stop")
         )
-        self._blocks = self._priority.reshape(-1, ROWS_PER_BLOCK * games)
+        self._blocks = self._priority.reshape(-1, ROWS_PER_BLOCK * envs)
         self._block_sums = self._blocks.sum(1, dtype=np.float64)
         self._top_priority = float(self._priority.max()) or 1.0
         self._written = self._first_row = int(self._tables["written"][0])
@@ -58,7 +58,7 @@ class Replay:
         return int(min(self._written, self._rows) * self._priority.shape[1])
 
     def add(self, frames: Array, ages: Array, actions: Array, rewards: Array, stops: Array) -> None:
-        """`ages` counts steps since each game began; `stops` marks the steps that end the bootstrap."""
+        """`ages` counts steps since each episode began; `stops` marks the steps that end the bootstrap."""
         row = self._written % self._rows
         # Rows whose stacks reach back to the one being overwritten can no longer be drawn.
         self._set_rows((row + np.arange(self._depth)) % self._rows, 0.0)
@@ -76,19 +76,19 @@ class Replay:
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator) -> Transitions:
         blocks = _draw(self._block_sums[None], (np.arange(count) + rng.random(count)) / count)
         slots = blocks * self._blocks.shape[1] + _draw(self._blocks[blocks], rng.random(count))
-        rows, games = np.divmod(slots, self._priority.shape[1])
-        ahead = (rows[:, None] + np.arange(n_step)) % self._rows, games[:, None]
+        rows, envs = np.divmod(slots, self._priority.shape[1])
+        ahead = (rows[:, None] + np.arange(n_step)) % self._rows, envs[:, None]
         going = np.cumprod(~self._stop[ahead], axis=1)
         counted = np.concatenate([np.ones((count, 1)), going[:, :-1]], axis=1)
         returns = (self._reward[ahead] * counted * gamma ** np.arange(n_step)).sum(1)
         return Transitions(
             slots,
-            self._stacks(rows, games),
-            self._action[rows, games].astype(np.int64),
+            self._stacks(rows, envs),
+            self._action[rows, envs].astype(np.int64),
             returns.astype(np.float32),
             (going[:, -1] * gamma**n_step).astype(np.float32),
-            self._stacks((rows + n_step) % self._rows, games),
-            self._priority[rows, games],
+            self._stacks((rows + n_step) % self._rows, envs),
+            self._priority[rows, envs],
         )
 
     def prioritise(self, slots: Array, errors: Array, exponent: float) -> None:
@@ -98,9 +98,9 @@ class Replay:
         self._top_priority = max(0.999 * self._top_priority, float(priorities.max()))
         self._sum_blocks(slots // self._blocks.shape[1])
 
-    def _stacks(self, rows: Array, games: Array) -> Array:
-        back = np.minimum(np.arange(self._depth - 1, -1, -1), self._age[rows, games][:, None])
-        stacks: Array = self._frames[(rows[:, None] - back) % self._rows, games[:, None]]
+    def _stacks(self, rows: Array, envs: Array) -> Array:
+        back = np.minimum(np.arange(self._depth - 1, -1, -1), self._age[rows, envs][:, None])
+        stacks: Array = self._frames[(rows[:, None] - back) % self._rows, envs[:, None]]
         return stacks
 
     def _set_rows(self, rows: Array, priority: float) -> None:
