@@ -9,6 +9,7 @@ from support import ROOT
 
 import visual_foresight as vf
 from visual_foresight.cli import app
+from visual_foresight.defences.foresight.guard import BatchedGuard
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -50,10 +51,11 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", vf.__all__)
+@pytest.mark.parametrize("name", [*vf.__all__, "BatchedGuard"])
 def test_the_example_in_a_public_docstring_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner()
-    for test in doctest.DocTestFinder().find(getattr(vf, name), globs={"vf": vf, "torch": torch}):
+    for test in doctest.DocTestFinder().find(getattr(vf, name, BatchedGuard), globs={"vf": vf, "torch": torch}):
         runner.run(test)
+    assert runner.tries
     assert not runner.failures

@@ -9,8 +9,7 @@ from visual_foresight.core.progress import Budget
 from visual_foresight.core.spec import Spec
 from visual_foresight.evaluation.record import record
 from visual_foresight.fitting.adversarial import AdversarialTraining
-from visual_foresight.fitting.muon import orthogonalised
-from visual_foresight.fitting.optimisers import descend
+from visual_foresight.fitting.optimisers import descend, orthogonalised
 from visual_foresight.fitting.predictor import train_predictor
 from visual_foresight.fitting.schedules import SCHEDULES, with_noise
 from visual_foresight.logs.windows import Batch, split

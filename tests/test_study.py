@@ -59,6 +59,13 @@ def test_dropout_uncertainty_is_the_variance_of_the_networks_own_dropout(pong_pl
         DropoutUncertainty(pong_policy, 30)
 
 
+def test_a_snapshot_of_a_predictor_joins_the_policy_on_its_device(pong_guard):
+    detectors = Detectors(vf.Guard.load("zoo:pong"), None)
+    detectors._guard.core.policy = replace(pong_guard.policy, device=torch.device("meta"))
+    snapshot = load_predictor(zoo.resolve("zoo:pong", "guard"))[0]
+    assert detectors.detector("paper", 1.0, predictor=snapshot).initial_state(1).frames.is_meta
+
+
 def test_a_defence_whose_softmax_saturates_is_warmed_until_it_can_alarm(pong_guard):
     detectors = Detectors(pong_guard, None)
     calibration, cold = study_training.Calibration(detectors, EnvPool("Pong", 0.25), 1000), 1e-3

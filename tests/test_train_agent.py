@@ -7,10 +7,9 @@ from support import foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.core.files import load_tensors
-from visual_foresight.paper.agents.learner import Learner, action_likeness
+from visual_foresight.paper.agents.learner import Learner, RandomShifts, action_likeness
 from visual_foresight.paper.agents.recipe import Recipe
 from visual_foresight.paper.agents.replay import Transitions
-from visual_foresight.paper.agents.shifting import RandomShifts
 from visual_foresight.policies.dqn import DQN, load_agent
 
 SMALL = ["--set", "games=2", "--set", "batch=4", "--set", "warm_up=40", "--set", "replay=2000"]

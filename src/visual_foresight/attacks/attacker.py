@@ -10,7 +10,7 @@ from torch import Tensor
 from visual_foresight.attacks.context import UNDEFENDED, Attack, AttackContext, AttackState, DefenceView, Fittable
 from visual_foresight.attacks.epsilon import is_eight_bit, parse_epsilon
 from visual_foresight.attacks.table import build_attack, describe_attack
-from visual_foresight.core.errors import SettingError, require_between, require_positive, unknown
+from visual_foresight.core.errors import SettingError, require_among, require_between, require_positive
 from visual_foresight.core.frames import pushed
 from visual_foresight.core.protocols import StagedDefence
 from visual_foresight.core.spec import Spec
@@ -55,9 +55,8 @@ class Attacker:
     ) -> None:
         require_between("ratio", ratio, 0, 1)
         require_positive("burst", burst)
-        for what, name, known in (("surface", surface, SURFACES), ("timing", timing, TIMINGS)):
-            if name not in known:
-                raise unknown(what, name, known)
+        require_among("surface", surface, SURFACES)
+        require_among("timing", timing, TIMINGS)
         if settings and not isinstance(attack, str):
             raise SettingError(f"Settings ({', '.join(settings)}) go with an attack's name, not with an instance.")
         self.attack = build_attack(attack, settings) if isinstance(attack, str) else attack
@@ -66,10 +65,9 @@ class Attacker:
         self._described = describe_attack(self.attack)
         self.threat: str = getattr(self.attack, "threat", "linf")
         self.needs: tuple[str, ...] = tuple(getattr(self.attack, "needs", ()))
-        if self.threat not in THREATS:
-            raise unknown("threat", self.threat, THREATS)
-        if stray := set(self.needs) - set(NEEDS):
-            raise unknown("need", min(stray), NEEDS)
+        require_among("threat", self.threat, THREATS)
+        for need in sorted(self.needs):
+            require_among("need", need, NEEDS)
         self.bounded = self.threat == "linf"
         if not self.bounded and eps is not None:
             raise SettingError(f"No epsilon bounds {self._described['name']}. Leave it out.")
@@ -123,9 +121,8 @@ class Attacker:
         attacked = torch.tensor(due, device=clean.device)
         if any(due):
             envs, known = attacked.nonzero()[:, 0], view if self.aware else UNDEFENDED
-            context = AttackContext(
-                policy, spec, self.eps, states, stacks, clean, reference, whole_stack, known
-            ).select(envs)
+            all_envs = AttackContext(policy, spec, self.eps, states, stacks, clean, reference, whole_stack, known)
+            context = all_envs.select(envs)
             stacks[envs] = context.stacks_with(self._held_to_bound(context))
         for state, hit, seen, stack in zip(states, due, clean, stacks, strict=True):
             state.step, state.run, state.delivered = state.step + 1, (state.run + 1) * hit, stack

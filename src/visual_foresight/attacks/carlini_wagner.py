@@ -7,7 +7,7 @@ from torch import Tensor
 
 from visual_foresight.attacks.ascent import gain_and_gradient
 from visual_foresight.attacks.context import AttackContext
-from visual_foresight.core.errors import require_positive, unknown
+from visual_foresight.core.errors import require_among, require_positive
 
 MARGIN_OBJECTIVES = ("margin", "worst")
 TRAVEL = 4.0  # how far Adam can move in all its steps; tanh(4) is 0.999
@@ -25,8 +25,7 @@ class CarliniWagner:
     needs = ("gradients",)
 
     def __post_init__(self) -> None:
-        if self.objective not in MARGIN_OBJECTIVES:
-            raise unknown("objective for Carlini-Wagner", self.objective, MARGIN_OBJECTIVES)
+        require_among("objective for Carlini-Wagner", self.objective, MARGIN_OBJECTIVES)
         require_positive("steps", self.steps)
 
     def __call__(self, context: AttackContext) -> Tensor:

@@ -57,7 +57,17 @@ UNDEFENDED = DefenceView(NO_DEFENCE, ((),))
 
 @dataclass(frozen=True, eq=False)
 class AttackContext:
-    """The envs that are attacked at this step."""
+    """What an attack is called with. Every tensor has one row for each env that is attacked at this step.
+
+    An attack reads `clean`, `eps` and `reference`, and tries candidates with `logits` or `gain`.
+
+    Example:
+        >>> def one_step(context):
+        ...     pixels = context.clean.requires_grad_()
+        ...     (gradient,) = torch.autograd.grad(context.gain("margin")(pixels).sum(), pixels)
+        ...     return pixels + context.eps * gradient.sign()
+        >>> vf.check_attack(one_step, "zoo:pong", "Pong")
+    """
 
     policy: Policy
     spec: Spec

@@ -14,6 +14,14 @@ class Fault:
     threat = "fault"
 
 
+class SizedFault(Fault):
+    size: int
+    sizes: tuple[int, int]  # the smallest and the largest
+
+    def __post_init__(self) -> None:
+        require_between("size", self.size, *self.sizes)
+
+
 @dataclass(frozen=True)
 class Frozen(Fault):
     """The sensor repeats its last frame."""
@@ -23,13 +31,11 @@ class Frozen(Fault):
 
 
 @dataclass(frozen=True)
-class Delayed(Fault):
+class Delayed(SizedFault):
     """The picture stalls until it is `size` steps late, and then runs on."""
 
     size: int = 3
-
-    def __post_init__(self) -> None:
-        require_between("size", self.size, 1, REMEMBERED_FRAMES)
+    sizes = 1, REMEMBERED_FRAMES
 
     def __call__(self, context: AttackContext) -> Tensor:
         pairs = zip(context.states, context.clean, strict=True)
@@ -37,13 +43,11 @@ class Delayed(Fault):
 
 
 @dataclass(frozen=True)
-class Replayed(Fault):
+class Replayed(SizedFault):
     """The sensor loops the last `size` frames from before the fault."""
 
     size: int = 50
-
-    def __post_init__(self) -> None:
-        require_between("size", self.size, 1, REMEMBERED_FRAMES)
+    sizes = 1, REMEMBERED_FRAMES
 
     def __call__(self, context: AttackContext) -> Tensor:
         pairs = zip(context.states, context.clean, strict=True)
@@ -51,26 +55,22 @@ class Replayed(Fault):
 
 
 @dataclass(frozen=True)
-class Brightness(Fault):
+class Brightness(SizedFault):
     """The picture is `size` gray levels brighter, or darker if `size` is negative."""
 
     size: int = 20
-
-    def __post_init__(self) -> None:
-        require_between("size", self.size, -255, 255)
+    sizes = -255, 255
 
     def __call__(self, context: AttackContext) -> Tensor:
         return context.clean + self.size / 255
 
 
 @dataclass(frozen=True)
-class Blur(Fault):
+class Blur(SizedFault):
     """Each pixel becomes the mean of a square of `size` pixels a side."""
 
     size: int = 3
-
-    def __post_init__(self) -> None:
-        require_between("size", self.size, 2, 15)
+    sizes = 2, 15
 
     def __call__(self, context: AttackContext) -> Tensor:
         padding = ((self.size - 1) // 2, self.size // 2) * 2
@@ -78,13 +78,11 @@ class Blur(Fault):
 
 
 @dataclass(frozen=True)
-class Shift(Fault):
+class Shift(SizedFault):
     """The picture moves `size` pixels down and to the right."""
 
     size: int = 1
-
-    def __post_init__(self) -> None:
-        require_between("size", self.size, 1, 15)
+    sizes = 1, 15
 
     def __call__(self, context: AttackContext) -> Tensor:
         return functional.pad(context.clean, (self.size, 0) * 2, "replicate")[:, :, : -self.size, : -self.size]

@@ -14,7 +14,7 @@ _HOMES = {
     "cw": "carlini_wagner:CarliniWagner",
     "pgd": "gradient:PGD",
     "sparse": "gradient:Sparse",
-    "few_pixels": "few_pixels:FewPixels",
+    "few_pixels": "gradient:FewPixels",
     "universal": "universal:Universal",
     "square": "square:Square",
     "noise": "gradient:Noise",

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from visual_foresight.cli import building, measuring, options, studying
+from visual_foresight.cli import building, measuring, options
 from visual_foresight.core.errors import ForesightError, SettingError
 
 INTERRUPTED = 130  # what Typer exits with after Ctrl-C
@@ -39,8 +39,8 @@ for command in (
     measuring.audit,
     measuring.scan,
     building.export,
-    studying.reproduce,
-    studying.report,
+    measuring.reproduce,
+    measuring.report,
     measuring.info,
     building.record,
     building.train_predictor,

@@ -1,6 +1,7 @@
 """Commands that make agents, recordings, predictors and guards."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Exit, Option
@@ -194,17 +195,6 @@ def train_agent(
     from visual_foresight.paper.agents.recipe import Recipe
 
     budget, recipe = Budget(steps, minutes), Recipe(dropout=dropout).changed(changes or [])
-    summaries = [
-        train_agent(
-            env,
-            folder,
-            budget,
-            seed=each,
-            recipe=recipe,
-            init=init,
-            device=device,
-            checkpoint_seconds=checkpoint_seconds,
-        )
-        for each, folder in run_folders(out, seed, runs).items()
-    ]
+    train = partial(train_agent, recipe=recipe, init=init, device=device, checkpoint_seconds=checkpoint_seconds)
+    summaries = [train(env, folder, budget, seed=each) for each, folder in run_folders(out, seed, runs).items()]
     text.show({"runs": summaries}, json, text.agents)

@@ -1,24 +1,14 @@
 """What a stored thing holds."""
 
+import json
 from pathlib import Path
 
 import torch
 
 from visual_foresight import zoo
-from visual_foresight.core import user_code
+from visual_foresight.core import files, user_code
 from visual_foresight.core.errors import FileError
-from visual_foresight.core.files import (
-    HEADER_KEY,
-    Header,
-    Kind,
-    StrPath,
-    kind_of,
-    load_json,
-    load_tensors,
-    reading,
-    require_file,
-)
-from visual_foresight.export.onnx_file import read_header
+from visual_foresight.core.files import HEADER_KEY, Header, Kind, StrPath, load_json, reading
 from visual_foresight.logs.recording import MANIFEST, Recording
 from visual_foresight.policies.loading import policy_file
 from visual_foresight.policies.onnx_graph import load_model
@@ -35,7 +25,7 @@ def describe(source: StrPath) -> Header:
     elif path.suffix.lower() == ".json":
         header = load_json(path)
     elif user_code.code_file(source):
-        require_file(path)
+        files.require_file(path)
         header = {"kind": "a Python file", "policy": "is what one of its functions returns: --policy FILE.py:NAME"}
     else:
         header = _describe_file(path)
@@ -44,15 +34,15 @@ def describe(source: StrPath) -> Header:
 
 def _describe_file(path: Path) -> Header:
     """No code in the file is run."""
-    kind = kind_of(path)
+    kind = files.kind_of(path)
     header: Header = {"kind": str(kind), "bytes": path.stat().st_size}
     if kind == Kind.SAFETENSORS and has_our_header(path):
-        return load_tensors(path)[0]
+        return files.load_tensors(path)[0]
     if kind == Kind.ONNX:
         with reading(path):
             model = load_model(path)
-        if any(each.key == HEADER_KEY for each in model.metadata_props):
-            return read_header(path)
+            if ours := {each.key: each.value for each in model.metadata_props}.get(HEADER_KEY):
+                return files.check_stamp(path, json.loads(ours), "export")
         header |= {side + "s": [each.name for each in getattr(model.graph, side)] for side in ("input", "output")}
     if kind in PROGRAMS:
         return header | {"policy": "needs --trust and --output, because opening it runs its code"}

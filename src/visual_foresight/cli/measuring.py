@@ -61,21 +61,10 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Play episodes and report their scores, with or without a defence and an attack."""
-    attack_settings = _given(
-        eps=eps,
-        ratio=ratio,
-        timing=timing,
-        burst=burst,
-        horizon=horizon,
-        size=size,
-        surface=surface,
-        objective=objective,
-        steps=attack_steps,
-        restarts=restarts,
-        aware=aware or None,
-    )
+    schedule = _given(ratio=ratio, timing=timing, burst=burst, surface=surface, aware=aware or None)
+    method = _given(eps=eps, objective=objective, steps=attack_steps, restarts=restarts, horizon=horizon, size=size)
     guard_settings = _given(preset=preset, monitor=monitor or None)
-    for name, value, settings in (("attack", attack, attack_settings), ("guard", guard, guard_settings)):
+    for name, value, settings in (("attack", attack, method | schedule), ("guard", guard, guard_settings)):
         if settings and value is None:
             raise SettingError(f"There is no {name} to apply {', '.join(settings)} to. Add --{name}.")
 
@@ -83,11 +72,8 @@ def evaluate(
     from visual_foresight.defences.foresight.guard import Guard
     from visual_foresight.evaluation.evaluate import evaluate
 
-    attacker = (
-        None
-        if attack is None
-        else Attacker(user_code.part(attack) if user_code.code_file(attack) else attack, **attack_settings)
-    )
+    chosen = user_code.part(attack) if attack and user_code.code_file(attack) else attack
+    attacker = None if chosen is None else Attacker(chosen, **method, **schedule)
     agent = loading.policy(policy)
     loaded = None if guard is None else Guard.load(guard, agent, **guard_settings)
     result = evaluate(
@@ -154,6 +140,10 @@ def audit(
         raise Exit(1)
 
 
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
 def _by_name(sources: list[str] | None) -> dict[str, str]:
     """Name each part by what follows its colon, or by its whole source if two would share a name."""
     names = {each: user_code.part_name(each) if user_code.code_file(each) else each for each in sources or []}
@@ -190,5 +180,34 @@ def info(
     text.show(describe(file), json, text.outline)
 
 
-def _given(**settings: Any) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
+def reproduce(
+    out: options.RunFolder = "foresight-study",
+    scale: Annotated[str, Option(help="smoke, standard or paper.")] = "standard",
+    study: Annotated[str | None, Option(metavar="FILE", help="A TOML file that changes the scale's settings.")] = None,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the estimated cost, and stop.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Run the paper's study, draw its figures 4 to 7, and check its claims against the results."""
+    from visual_foresight.paper.design import read_design
+    from visual_foresight.paper.reproduce import run_study
+
+    summary = run_study(read_design(scale, study), out, jobs=jobs, ray=ray, dry_run=dry_run)
+    text.show(summary, json, text.study)
+    if summary.get("failures"):
+        raise Exit(1)
+
+
+def report(
+    results: Annotated[str, Argument(metavar="DIR", help="The folder of a study or an audit.")],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where the report goes.  [default: beside the results]")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Replace files of the same names in --out.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Draw a report again, from stored results."""
+    from visual_foresight.cli.redraw import redraw
+
+    text.show(redraw(results, out, force), json, text.study)

@@ -1,14 +1,23 @@
 """Every error that the package raises on purpose."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
 class ForesightError(Exception):
-    """Base of all deliberate errors. The message names the cause and, where there is one, the remedy."""
+    """The base of all deliberate errors. The message names the cause and, where there is one, the remedy.
+
+    Example:
+        >>> try:
+        ...     vf.Attacker("fgsm", 8)
+        ... except vf.ForesightError as error:
+        ...     print(error)
+        Epsilon is a share of the pixel range, so 8 is too large. Did you mean 8/255?
+    """
 
 
 class SettingError(ForesightError, ValueError):
@@ -32,7 +41,13 @@ class MissingExtraError(ForesightError, ImportError):
 
 
 class ForesightWarning(UserWarning):
-    """Something is probably set up wrongly, but the work can go on."""
+    """The category of all our warnings: something is probably set up wrongly, but the work can go on.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=vf.ForesightWarning):
+        ...     guard = vf.Guard.load("zoo:pong")
+    """
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> SettingError:
@@ -45,9 +60,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> SettingError:
     return SettingError(f"Unknown {what} {name!r}.{hint}{choices}")
 
 
+def require_among(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise unknown(what, name, known)
+
+
 def choose(what: str, name: str, table: Mapping[str, T]) -> T:
-    if name not in table:
-        raise unknown(what, name, table)
+    require_among(what, name, table)
     return table[name]
 
 
@@ -60,3 +79,14 @@ def require_positive(what: str, value: float | None) -> None:
     """`None` passes: it stands for "not set"."""
     if value is not None and not 0 < value < float("inf"):
         raise SettingError(f"{what} must be above 0, not {value}.")
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the import of an extra's library."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs {error.name or extra}: pip install 'visual-foresight[{extra}]'."
+        ) from error

@@ -26,7 +26,7 @@ def probe_images(layout: Layout, device: torch.device) -> Tensor:
 
 @default_modes()
 def gradients_of(function: Callable[[Tensor], Tensor], images: Tensor) -> Gradients:
-    """Gradients count as masked if random noise always moves the outputs more than they allow for the worst case."""
+    """Gradients are masked if random noise always moves the outputs more than they predict for the worst case."""
     with torch.enable_grad():
         outputs = function(images := images.clone().requires_grad_()).flatten(1)
         if not outputs.requires_grad:

@@ -24,12 +24,23 @@ class Policy(Protocol):
 
 
 class Defended(NamedTuple):
-    """A defence's result for one step. Each field has one row for each env, and only `observation` is required."""
+    """A defence's result for one step. Each field has one row for each env, and only `observation` is required.
 
-    observation: Obs  # what the policy is to act on
-    score: Tensor | None = None  # higher where an attack is likelier
-    alarm: Tensor | None = None  # this step does not fit
-    incident: Tensor | None = None  # a person should look
+    Args:
+        observation: What the policy is to act on.
+        score: A number that is higher where an attack is likelier.
+        alarm: Whether this step does not fit.
+        incident: Whether a person should look.
+
+    Example:
+        >>> obs = torch.rand(2, 4, 84, 84)
+        >>> result = vf.Defended(obs, score=obs.std((1, 2, 3)))
+    """
+
+    observation: Obs
+    score: Tensor | None = None
+    alarm: Tensor | None = None
+    incident: Tensor | None = None
 
 
 @runtime_checkable
@@ -43,7 +54,7 @@ class Defence(Protocol):
         ...
         ...     def step(self, state, obs, last_action):
         ...         state = (state + obs) / 2
-        ...         return state, Defended(state)
+        ...         return state, vf.Defended(state)
     """
 
     def initial_state(self, envs: int) -> State:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visual_foresight.core.errors import MismatchError, ObservationError, unknown
+from visual_foresight.core.errors import MismatchError, ObservationError, require_among
 from visual_foresight.core.frames import Array, to_bytes, to_unit
 
 SMALLEST_SIDE, LARGEST_SIDE, DEEPEST_STACK, MOST_ACTIONS = 16, 1024, 15, 4096
@@ -36,8 +36,7 @@ class Layout:
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
         if not self.layout:
             object.__setattr__(self, "layout", _only(readings(self.shape)).layout)
-        if self.layout not in LAYOUTS:
-            raise unknown("layout", self.layout, LAYOUTS)
+        require_among("layout", self.layout, LAYOUTS)
         if not self._is_possible():
             raise _not_frames(self.shape, f" in the layout {self.layout}")
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from visual_foresight.core.errors import FileError, ForesightError, SettingError, unknown
+from visual_foresight.core.errors import FileError, ForesightError, SettingError, choose
 
 REFERENCE = re.compile(r"(?P<file>.+\.py)(:(?P<name>[^:/\\]*))?", re.IGNORECASE)
 
@@ -52,9 +52,7 @@ def _named(source: str) -> Any:
         for key, value in vars(module).items()
         if (callable(value) or hasattr(value, "step")) and not key.startswith("_")
     }
-    if name not in functions:
-        raise unknown(f"function in {path.name}:", name, functions)
-    return functions[name]
+    return choose(f"function in {path.name}:", name, functions)
 
 
 def _reporting(source: str, call: Callable[[], Any]) -> Any:

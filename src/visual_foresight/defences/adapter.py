@@ -39,9 +39,8 @@ class Adapted(StagedDefence):
         self._hides_gradients = found != "usable"
 
     def initial_state(self, envs: int) -> State:
-        return (
-            map_rows(lambda rows: rows.to(self._device), self._defence.initial_state(envs)) if self._has_state else ()
-        )
+        state = self._defence.initial_state(envs) if self._has_state else ()
+        return map_rows(lambda rows: rows.to(self._device), state)
 
     def respond(self, prepared: State, obs: Tensor) -> Response:
         (state, last_action), response = prepared, Response()

@@ -10,12 +10,11 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorWrapper
 from numpy.typing import NDArray
 
-from visual_foresight.core.errors import SettingError, require_between, require_positive, unknown
+from visual_foresight.core.errors import SettingError, require_among, require_between, require_positive
 from visual_foresight.envs.games import game_name, rom_name
-from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, WrappedAtari
+from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, Info, WrappedAtari
 
 Pixels = NDArray[np.uint8]
-Info = dict[str, Any]
 
 PREPROCESSINGS = ("gymnasium", "sb3", "cleanrl")
 PROTOCOL_STICKY = 0.25
@@ -109,21 +108,44 @@ class AtariGame(gym.Env[Pixels, int]):
 
 
 def make_atari(game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasium") -> AtariGame | WrappedAtari:
-    """A Gymnasium env with (4, 84, 84) uint8 observations, whole games and unclipped rewards.
+    """Make an Atari env as DQN sees it.
 
-    `sticky` is the chance that the emulator repeats the last action on a frame.
-    `preprocessing` names whose wrappers the frames follow: "gymnasium", "sb3" or "cleanrl".
+    Args:
+        game: The game's name, such as "Pong" or "ALE/Pong-v5".
+        sticky: The chance that the emulator repeats the last action on a frame.
+        preprocessing: Whose wrappers the frames follow: "gymnasium", "sb3" or "cleanrl".
+
+    Returns:
+        A Gymnasium env with uint8 observations and unclipped rewards. An episode lasts until the last life is lost.
+
+    Example:
+        >>> vf.make_atari("Pong", sticky=0.25).reset(seed=0)[0].shape
+        (4, 84, 84)
     """
     if "frame skip" in str(preprocessing):  # from a guard that was fitted on a user's own env
         raise SettingError(f"A named game has a frame skip of 4, so it cannot be {preprocessing}. Pass your own env.")
-    if preprocessing not in PREPROCESSINGS:
-        raise unknown("preprocessing", preprocessing, PREPROCESSINGS)
+    require_among("preprocessing", preprocessing, PREPROCESSINGS)
     return AtariGame(game, sticky) if preprocessing == "gymnasium" else WrappedAtari(game, sticky, preprocessing)
 
 
 def make_atari_vector(
     game: str, num_envs: int, *, sticky: float = 0.0, same_step_reset: bool = False, threads: int = 1
 ) -> AtariVector:
-    """`make_atari` as a Gymnasium vector env. `reset(seed=s)` gives game `i` the seed `s + i`."""
+    """Make several copies of `make_atari`'s env, as one vector env.
+
+    Args:
+        game: The game's name.
+        num_envs: The number of envs.
+        sticky: The chance that the emulator repeats the last action on a frame.
+        same_step_reset: Reset an env in the step that ends its episode, not in the next one.
+        threads: The number of threads that run the emulators.
+
+    Returns:
+        A Gymnasium vector env. `reset(seed=s)` gives env `i` the seed `s + i`.
+
+    Example:
+        >>> vf.make_atari_vector("Pong", 2).reset(seed=0)[0].shape
+        (2, 4, 84, 84)
+    """
     mode = AutoresetMode.SAME_STEP if same_step_reset else AutoresetMode.NEXT_STEP
     return AtariVector(game, num_envs, sticky, mode, threads)

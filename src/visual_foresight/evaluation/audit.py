@@ -237,9 +237,8 @@ def _attacks(scale: plan.Scale, names: Sequence[str] | None, own: Header) -> tup
         Attacker(attack)  # it refuses what is no attack
         if name in standard and attack != name:
             raise SettingError(f"The audit has an attack named {name} already. Give yours another name.")
-        chosen[name] = standard.get(name) or ({"own": name} if callable(attack) else {"attack": attack}) | {
-            "aware": True
-        }
+        named: Header = {"own": name} if callable(attack) else {"attack": attack}
+        chosen[name] = standard.get(name) or named | {"aware": True}
     if not chosen:
         raise SettingError("An audit needs at least one attack.")
     return chosen, [name for name in standard if name not in chosen]

@@ -40,11 +40,8 @@ def _checks(rows: list[Row]) -> Iterator[tuple[str, bool, str]]:
     swept = [loss[eps, "aware pgd"] for eps in epsilons if (eps, "aware pgd") in loss]
     if len(swept) > 1:
         passed = all(_no_weaker("", later, earlier)[1] for earlier, later in pairwise(swept))
-        yield (
-            "More epsilon does not help the defender",
-            passed,
-            "action loss " + ", ".join(f"{each:.3f}" for each in swept),
-        )
+        losses = ", ".join(f"{each:.3f}" for each in swept)
+        yield "More epsilon does not help the defender", passed, f"action loss {losses}"
     for row in (row for row in rows if (row["eps"], row["attack"]) == (UNBOUNDED, "aware pgd")):
         kept, lost = row["retention"], row["action_loss"]["mean"]
         is_defeated = lost >= DEFEATED_LOSS or (kept is not None and kept <= DEFEATED_RETENTION)

@@ -86,7 +86,7 @@ def play_digest(policy: Policy, pool: EnvPool) -> str | None:
     def played() -> Iterator[bytes]:
         steps = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(EXPLORE, pool.spec), width=1)
         for step in islice(steps, PLAYED_STEPS):
-            yield (step.observations.tobytes() + step.executed.tobytes() + str(step.episodes[0].reward).encode())
+            yield step.observations.tobytes() + step.executed.tobytes() + str(step.episodes[0].reward).encode()
 
     with one_thread():
         first, second = _digest(played()), _digest(played())

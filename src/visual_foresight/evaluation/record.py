@@ -70,10 +70,10 @@ def record(
         fresh = (each for each in seeds if each not in stored)
         driver = exploring(explore, pool.spec)
         with progress("Recording") as report:
-            for transition in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
-                newest = transition.observations[:, -pool.spec.colours :]
-                steps = list(zip(transition.episodes, newest, transition.executed, strict=True))
-                for episode, frame, action in steps[: budget.steps - total if budget.steps else None]:
+            for step in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
+                newest = step.observations[:, -pool.spec.colours :]
+                rows = list(zip(step.episodes, newest, step.executed, strict=True))
+                for episode, frame, action in rows[: budget.steps - total if budget.steps else None]:
                     running[episode][0].append(frame.copy())
                     running[episode][1].append((action, episode.reward))
                     total += 1

@@ -2,29 +2,32 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import cast
 
 import numpy as np
 
 from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.attacks.context import AttackContext, AttackState, DefenceView, Fittable
 from visual_foresight.core import statistics
 from visual_foresight.core.devices import default_modes, seeded
-from visual_foresight.core.errors import SettingError, require_between, require_positive, unknown
+from visual_foresight.core.errors import SettingError, require_among, require_between, require_positive
 from visual_foresight.core.files import FORMAT_VERSIONS
 from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import progress, share_played
-from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence
+from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence, joined
 from visual_foresight.core.results import AlarmFigures, Result
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
-from visual_foresight.evaluation.attack_fitting import fitted
 from visual_foresight.evaluation.fingerprints import policy_hash, versions
 from visual_foresight.evaluation.rollout import STEP_CAP, WIDTH, Transition, clean_actions, exploring, rollout
+from visual_foresight.evaluation.seeds import seeds_for
 from visual_foresight.policies.policy import Policy
 
 Watcher = Callable[[Transition], None]
 
 ON_ALARM = ("recover", "random")
+FITTING_ENVS, FITTING_STEPS, KEEP_EVERY, EXPLORE = 2, 400, 3, 0.1
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,7 @@ class Run:
     def __post_init__(self) -> None:
         require_positive("episodes", self.episodes)
         require_between("explore", self.explore, 0, 1)
-        if self.on_alarm not in ON_ALARM:
-            raise unknown("response to an alarm", self.on_alarm, ON_ALARM)
+        require_among("response to an alarm", self.on_alarm, ON_ALARM)
         if self.on_alarm == "random" and "score" not in self.defence.offers:
             raise SettingError("Answering alarms needs a defence that raises them.")
         object.__setattr__(self, "policy", self.policy.fitted_to(self.env.spec, "env"))
@@ -110,7 +112,7 @@ def _played(plan: Run, watch: Watcher | None) -> steps.StepLogs:
             seeds,
             defence=plan.defence,
             observers=list(plan.observers.values()),
-            attacker=plan.attacker and fitted(plan.attacker, pool, plan.policy, plan.defence, plan.seed),
+            attacker=plan.attacker and _fitted(plan.attacker, plan),
             driver=clean_actions if plan.detection else exploring(plan.explore, pool.spec, plan.on_alarm == "random"),
             width=min(WIDTH, plan.episodes),
             max_steps=plan.max_steps,
@@ -124,3 +126,20 @@ def _played(plan: Run, watch: Watcher | None) -> steps.StepLogs:
             note = f"{len(ended)} of {len(seeds)} episodes, {sum(ended) + sum(running):,} steps"
             report(share_played(ended, running, len(seeds), plan.max_steps), note)
     return noted
+
+
+def _fitted(attacker: Attacker, plan: Run) -> Attacker:
+    """Fit an attack that is learnt beforehand, on clean play of other episodes."""
+    pool, policy, defence, seed = plan.env, plan.policy, plan.defence, plan.seed
+    if not isinstance(attacker.attack, Fittable):
+        return attacker
+    known, driver = defence if attacker.aware else NO_DEFENCE, exploring(EXPLORE, pool.spec)
+    playing = rollout(pool, policy, seeds_for("probing", seed), defence=known, driver=driver, width=FITTING_ENVS)
+    seen = [
+        (each.clean, each.clean_logits, each.view.prepared, each.policy.state if policy.has_memory else ())
+        for each in islice(playing, 1, FITTING_STEPS, KEEP_EVERY)
+    ]
+    stacks, reference, prepared, memory = joined(seen)
+    states = [AttackState(np.random.default_rng(seed), is_fresh=False)] * len(stacks)
+    view, policy = DefenceView(known, prepared), policy.at(memory)
+    return attacker.fit(AttackContext(policy, pool.spec, attacker.eps, states, stacks, stacks, reference, True, view))

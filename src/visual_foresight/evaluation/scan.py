@@ -15,7 +15,7 @@ from visual_foresight.core.progress import progress
 from visual_foresight.defences.foresight.core import Step
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.evaluation.playback import PlaybackPool
-from visual_foresight.evaluation.rollout import WIDTH, rollout
+from visual_foresight.evaluation.rollout import rollout
 from visual_foresight.logs.importing import as_recording
 from visual_foresight.logs.recording import Recording
 from visual_foresight.report.scan import Snapshot, scan_page
@@ -46,9 +46,7 @@ def _replay(recording: Recording, guard: Guard) -> tuple[list[Array], dict[tuple
     snapshots: dict[tuple[int, int], Snapshot] = {}
     seeds, total, done = range(len(recording.episodes)), len(recording), 0
     with progress("Scanning") as report:
-        for step in rollout(
-            PlaybackPool(recording), guard.policy, seeds, defence=guard.core, width=WIDTH, max_steps=total + 1
-        ):
+        for step in rollout(PlaybackPool(recording), guard.policy, seeds, defence=guard.core, max_steps=total + 1):
             response = step.response
             assert isinstance(response, Step)
             judged = zip(response.score.tolist(), response.alarm.tolist(), response.incident.tolist(), strict=True)
@@ -56,13 +54,9 @@ def _replay(recording: Recording, guard: Guard) -> tuple[list[Array], dict[tuple
                 rows[episode.seed].append(row)
             for place in (response.incident & ~response.before.incident).nonzero()[:, 0].tolist():
                 if len(snapshots) < MOST_SNAPSHOTS:
-                    episode, seen = (
-                        step.episodes[place],
-                        step.observations[place, -recording.spec.colours :].copy(),
-                    )
-                    snapshots[episode.seed, episode.steps - 1] = Snapshot(
-                        seen, to_bytes(response.context.prediction[place])
-                    )
+                    episode, seen = step.episodes[place], step.observations[place, -recording.spec.colours :].copy()
+                    predicted = to_bytes(response.context.prediction[place])
+                    snapshots[episode.seed, episode.steps - 1] = Snapshot(seen, predicted)
             done += len(step.episodes)
             report(done / total, f"{done:,} steps")
     return [np.array(rows[seed], STEP) for seed in seeds], snapshots

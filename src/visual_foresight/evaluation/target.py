@@ -68,9 +68,8 @@ class Target:
         return {**run(plan, frames.see if attack else None), "frames": frames.as_text()}
 
     def tune(self, settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
-        return {
-            "setting": tuned_setting(self.defences[settings["defence"]], self.policy, self.pool, settings["max_steps"])
-        }
+        baseline = self.defences[settings["defence"]]
+        return {"setting": tuned_setting(baseline, self.policy, self.pool, settings["max_steps"])}
 
     @cached_property
     def copy_for_workers(self) -> bytes:
@@ -99,18 +98,13 @@ class _WorstFrames:
         rank = float(loss), number  # of equals the later, since an episode's first frames show little
         if rank > self._kept.get(number // STEPS_APART, (-1.0, 0))[:2]:
             stacks = step.clean, step.delivered, step.response.observation
-            self._kept[number // STEPS_APART] = (
-                *rank,
-                [to_bytes(each[env, -self._colours :].clamp(0, 1)) for each in stacks],
-            )
+            frames = [to_bytes(each[env, -self._colours :].clamp(0, 1)) for each in stacks]
+            self._kept[number // STEPS_APART] = *rank, frames
             self._kept = dict(sorted(self._kept.items(), key=lambda item: item[1][:2])[-KEPT_FRAMES:])
 
     def as_text(self) -> list[Header]:
+        views = "clean", "delivered", "defended"
         return [
-            {
-                "step": number,
-                "action_loss": loss,
-                **dict(zip(("clean", "delivered", "defended"), map(png_text, frames), strict=True)),
-            }
+            {"step": number, "action_loss": loss, **dict(zip(views, map(png_text, frames), strict=True))}
             for _, (loss, number, frames) in sorted(self._kept.items())
         ]

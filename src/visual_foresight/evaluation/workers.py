@@ -17,8 +17,7 @@ import loky
 import psutil
 
 from visual_foresight.core.devices import one_thread, take_turn_at_gpus
-from visual_foresight.core.errors import SettingError, require_positive
-from visual_foresight.core.extras import needs_extra
+from visual_foresight.core.errors import SettingError, needs_extra, require_positive
 from visual_foresight.core.files import Header
 from visual_foresight.core.progress import quiet
 from visual_foresight.evaluation.fingerprints import package_digest

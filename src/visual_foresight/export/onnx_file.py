@@ -2,23 +2,12 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
-from visual_foresight.core.errors import FileError, MismatchError, require_positive
-from visual_foresight.core.extras import needs_extra
-from visual_foresight.core.files import (
-    HEADER_KEY,
-    Header,
-    StrPath,
-    check_stamp,
-    reading,
-    require_file,
-    stamped,
-    write_atomically,
-)
+from visual_foresight.core.errors import MismatchError, needs_extra, require_positive
+from visual_foresight.core.files import HEADER_KEY, Header, StrPath, stamped, write_atomically
 from visual_foresight.defences.foresight.core import State
 from visual_foresight.defences.foresight.graph import STATE, CoreStep, trace
 from visual_foresight.defences.foresight.guard import Guard
@@ -69,21 +58,6 @@ def export(guard: Guard, path: StrPath, envs: int = 1) -> Header:
     _require_same_outputs(guard, data, envs)
     write_atomically(path, data)
     return header | {"file": str(path), "bytes": len(data)}
-
-
-def read_header(path: StrPath) -> Header:
-    require_file(path)
-    with needs_extra("onnx"):
-        import onnx
-        from google.protobuf.message import DecodeError
-
-    with reading(path):
-        try:
-            model = onnx.load_from_string(Path(path).read_bytes())
-        except DecodeError as error:
-            raise FileError(f"{path} is cut short, or is not an ONNX file.") from error
-        properties = {each.key: each.value for each in model.metadata_props}
-        return check_stamp(path, json.loads(properties.get(HEADER_KEY, "null")), "export")
 
 
 def _require_same_outputs(guard: Guard, model: bytes, envs: int) -> None:

@@ -17,19 +17,13 @@ from visual_foresight.core.errors import MismatchError, SettingError
 from visual_foresight.core.files import Header, StrPath
 from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import Budget, progress
+from visual_foresight.defences.foresight import thresholds
 from visual_foresight.defences.foresight.core import Core, Step
 from visual_foresight.defences.foresight.detectors import ActionDistance
-from visual_foresight.defences.foresight.file import GuardFile, require_same_game
+from visual_foresight.defences.foresight.file import GuardFile, Probes, require_same_game
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.defences.foresight.presets import Preset, standard_presets
-from visual_foresight.defences.foresight.probes import Probes
-from visual_foresight.defences.foresight.thresholds import (
-    DEFAULT_RATE,
-    alarms_held_out,
-    scores_of,
-    with_incident_level,
-    with_threshold,
-)
+from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
 from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
 from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.rollout import rollout, width_for
@@ -64,10 +58,26 @@ def calibrate(
     layout: str | None = None,
     presets: Mapping[str, Preset] | None = None,
 ) -> Guard:
-    """A guard whose thresholds give false alarms on about `rate` of clean steps.
+    """Make a guard from a trained predictor, by finding its thresholds on clean play.
 
-    `predictor` is a `zoo:` name, a predictor or guard file, a guard, or a `Predictor` of your own.
-    Each preset plays `steps` clean steps (40,000 if no budget is given); `minutes` bounds them all together.
+    Args:
+        policy: Anything that `load_policy` takes.
+        env: An Atari game's name, a Gymnasium id, a factory or an env.
+        predictor: A `zoo:` name, a predictor or guard file, a guard, or a `Predictor` of your own.
+        rate: The share of clean steps that may raise a false alarm.
+        steps: How many clean steps each preset plays; 40,000 if no budget is given.
+        minutes: A time budget for all presets together.
+        seed: The same seed and `steps` give the same guard.
+        noise: Gaussian camera noise on every frame, in gray levels.
+        layout: Where the channels are, if the shape leaves it open.
+        presets: Presets by name, in place of the standard two. One must be named "default".
+
+    Returns:
+        The guard, with its preset "default" in use.
+
+    Example:
+        >>> vf.calibrate("zoo:pong", "Pong", "zoo:pong", rate=0.05, steps=100).threshold > 0
+        True
     """
     require_rate(rate)
     total = Budget(DEFAULT_STEPS if steps is None and minutes is None else steps, minutes)
@@ -75,8 +85,6 @@ def calibrate(
     pool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
     policy = policy.fitted_to(pool.spec, "env")
     network, training = open_predictor(predictor, pool)
-    if isinstance(network, torch.nn.Module):
-        network.to(policy.device)
     presets = standard_presets() if presets is None else presets
     if "default" not in presets:
         raise SettingError("One of the presets must be named 'default'.")
@@ -98,11 +106,6 @@ def calibrate(
         training=training,
     )
     return Guard(file, policy)
-
-
-def require_rate(rate: float) -> None:
-    if not 0 < rate < 1:
-        raise SettingError(f"The false-alarm rate must lie between 0 and 1, like 0.001, not {rate}.")
 
 
 def open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, Header]:
@@ -142,7 +145,7 @@ def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed:
     steps = updated_at = 0
 
     def update() -> None:
-        core.preset = with_threshold(core.preset, np.concatenate(list(evidence.values())), rate)
+        core.preset = thresholds.with_threshold(core.preset, np.concatenate(list(evidence.values())), rate)
 
     with progress("Calibrating") as report:
         for step in rollout(pool, core.policy, seeds_for("calibration", seed), defence=core, width=width_for(budget)):
@@ -164,8 +167,8 @@ def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed:
     update()
 
     whole = [episode.score for episode in evidence if episode.over and not episode.cut]
-    scores = [scores_of(np.array(rows), core.preset) for rows in evidence.values()]
-    alarms = alarms_held_out(core.preset, [np.array(rows) for rows in evidence.values()], rate)
+    scores = [thresholds.scores_of(np.array(rows), core.preset) for rows in evidence.values()]
+    alarms = thresholds.alarms_held_out(core.preset, [np.array(rows) for rows in evidence.values()], rate)
     ended = sum(episode.over for episode in evidence)
     bound = statistics.rate_interval(alarms, list(map(len, evidence.values())))[1] if ended >= FEWEST_ENDED else None
     calibration = {
@@ -179,5 +182,5 @@ def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed:
         "mean_score": float(np.mean(whole)) if whole else None,
         "seed": seed,
     }
-    core.preset = replace(with_incident_level(core.preset, scores), calibration=calibration)
+    core.preset = replace(thresholds.with_incident_level(core.preset, scores), calibration=calibration)
     return np.stack(stacks)

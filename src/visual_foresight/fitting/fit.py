@@ -5,8 +5,6 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from visual_foresight.core.devices import default_modes
 from visual_foresight.core.errors import ForesightWarning, SettingError, require_between
 from visual_foresight.core.files import Header, StrPath, writing
@@ -15,19 +13,13 @@ from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionDistance, ActionsAndPixels
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.defences.foresight.presets import Preset, standard_presets
-from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE
+from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
 from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.record import DEFAULT_EXPLORE, record
 from visual_foresight.evaluation.sanity_check import sanity_check
 from visual_foresight.fitting import predictor as training
-from visual_foresight.fitting.calibrate import (
-    PredictorSource,
-    calibrate,
-    open_predictor,
-    require_rate,
-    usual_temperature,
-)
+from visual_foresight.fitting.calibrate import PredictorSource, calibrate, open_predictor, usual_temperature
 from visual_foresight.fitting.fit_budget import USEFUL_STEPS, FitBudget
 from visual_foresight.fitting.restoration_choice import RESTORATIONS, HeldOutPlay
 from visual_foresight.fitting.verdict import false_alarms, verdict
@@ -60,16 +52,30 @@ def fit(
     layout: str | None = None,
     work: StrPath | None = None,
 ) -> Guard:
-    """A calibrated guard for `policy`, from play in `env` or from a `log` of clean play.
+    """Make a guard for a policy: record its play, train a predictor, and calibrate the thresholds.
 
-    `minutes` bounds the whole call. `steps` replaces it for repeatable runs: that many steps are recorded,
-    with a sixteenth as many updates and a third as many calibration steps for each preset.
-    With a `predictor`, only calibration is left. `noise` is the camera's, in gray levels.
-    `explore` is the chance of a random action in the recording; lower it if that keeps the policy from later levels.
-    A call that names a `work` folder keeps its recording and checkpoints there, and goes on from them.
+    Args:
+        policy: Anything that `load_policy` takes.
+        env: An Atari game's name, a Gymnasium id, a factory or an env.
+        log: In place of `env`, a log of clean play: a recording, an .npz file or a Minari dataset.
+        predictor: A predictor to reuse, as `calibrate` takes it. Nothing is then trained.
+        minutes: A time budget for the whole call.
+        steps: Replaces `minutes` for repeatable runs. This many steps are recorded, with a sixteenth as many
+            updates, and a third as many calibration steps for each preset.
+        seed: The same seed and `steps` give the same guard.
+        rate: The share of clean steps that may raise a false alarm.
+        explore: The chance of a random action in the recording. Lower it if it keeps the policy from later levels.
+        noise: Gaussian camera noise on every frame, in gray levels.
+        layout: Where the channels are, if the shape leaves it open.
+        work: A folder for the recording and the checkpoints. The same call resumes from them.
 
-    The guard gets the strongest restoration that held-out play shows to be harmless. If there is none, it only
-    watches, and a warning says so. `guard.verdict` holds that choice, and how the guard did on held-out episodes.
+    Returns:
+        The guard, with the strongest restoration that held-out play shows to be harmless. If there is none, it only
+        watches, and a warning says so. `guard.verdict` holds that choice, and how it did on held-out episodes.
+
+    Example:
+        >>> guard = vf.fit("zoo:pong", "Pong", steps=100)  # a useful guard takes about 60,000
+        >>> guard.save("pong.guard")
     """
     budget = FitBudget(minutes, steps)
     require_rate(rate)
@@ -107,13 +113,9 @@ def fit(
                     policy, pool, folder / RECORDING_FOLDER, budget.recording(), explore=explore, seed=seed
                 )
             out = folder / PREDICTOR_FOLDER
-            predictor = training.train_predictor(recording, out, budget.training(), policy=policy, seed=seed)[
-                "predictor"
-            ]
-        network = open_predictor(predictor, pool)[0]
-        if isinstance(network, torch.nn.Module):
-            network.to(policy.device)
-        core = Core(policy, network, pool.spec, standard_presets()["default"])
+            training.train_predictor(recording, out, budget.training(), policy=policy, seed=seed)
+            predictor = out / training.PREDICTOR_FILE
+        core = Core(policy, open_predictor(predictor, pool)[0], pool.spec, standard_presets()["default"])
 
         playing = budget.held_out(core)
         if log is None:

@@ -114,9 +114,8 @@ class HeldOutPlay:
             np.clip(ended_episodes(self.recording) * steps / len(self.recording), FEWEST_EPISODES, MOST_EPISODES)
         )
         cap = min(STEP_CAP, 2 * max(lengths.values()), steps // FEWEST_EPISODES)
-        return run(Run(self.policy, self.env, defence, None, episodes, next(seeds_for("held_out", self.seed)), cap))[
-            "returns"
-        ]
+        seed = next(seeds_for("held_out", self.seed))
+        return run(Run(self.policy, self.env, defence, None, episodes, seed, cap))["returns"]
 
 
 def scores_less(guarded: list[float], clean: list[float], floor: float) -> bool:

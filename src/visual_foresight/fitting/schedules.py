@@ -10,7 +10,7 @@ from torch import Tensor
 
 from visual_foresight.core.devices import mixed_precision
 from visual_foresight.core.frames import pushed
-from visual_foresight.fitting.muon import MuonWithAdam
+from visual_foresight.fitting.optimisers import MuonWithAdam
 from visual_foresight.logs.windows import Batch
 from visual_foresight.predictors.stored import Network
 

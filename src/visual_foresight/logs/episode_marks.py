@@ -6,8 +6,7 @@ import numpy as np
 
 from visual_foresight.core.errors import FileError
 from visual_foresight.core.frames import Array
-from visual_foresight.logs.array_names import roles_of
-from visual_foresight.logs.npz_arrays import StoredArray
+from visual_foresight.logs.npz_arrays import StoredArray, roles_of
 
 FLAGS = ("ends", "continues", "starts", "step types")
 

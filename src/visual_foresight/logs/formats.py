@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box
 
-from visual_foresight.core.errors import FileError, ForesightWarning, MissingExtraError
-from visual_foresight.core.extras import needs_extra
+from visual_foresight.core.errors import FileError, ForesightWarning, MissingExtraError, needs_extra
 from visual_foresight.core.files import reading, require_file
 from visual_foresight.core.frames import Array
-from visual_foresight.logs.array_names import roles_of
 from visual_foresight.logs.episode_marks import episode_borders
-from visual_foresight.logs.npz_arrays import Rows, StoredArray, stored_arrays
+from visual_foresight.logs.npz_arrays import Rows, StoredArray, roles_of, stored_arrays
 
 JPEG_START = b"\xff\xd8"
 LOSSLESS_MINARI = ("0.4.", "0.5.0", "0.5.1", "0.5.2")  # releases from before JPEG

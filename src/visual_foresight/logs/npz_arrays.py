@@ -1,6 +1,7 @@
-"""The arrays of an .npz file, read a few rows at a time."""
+"""The arrays of an .npz file: their usual names, and reading them a few rows at a time."""
 
 import math
+import re
 import zipfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,25 @@ from visual_foresight.core.frames import Array
 
 MOST_NPZ_BYTES = 32 * 2**30
 MOST_FORTRAN_BYTES = 2**29
+# A name is matched in lower case, with its words in the singular and joined.
+EPISODE = "(episode|ep|traj|trajectory|game|rollout)"
+INDEX = "(id|idx|idxe|index|indexe|indice|num|number|count|counter)"
+ROLES = {
+    "observations": "(ob|observation|state)?(image|img|pixel|frame|screen|rgb)?|o",
+    "actions": "(next)?(action|act|ac|a)",
+    "rewards": "(next)?(reward|rew|r)",
+    "action_low": "action(space)?low",
+    "action_high": "action(space)?high",
+    "ends": f"(next)?{EPISODE}?(terminated|termination|terminal|term|(timelimit)?truncated|truncation|trunc|done"
+    f"|timeout|last|end|ended|over)(step|flag|of{EPISODE}|{INDEX})?",
+    "continues": "notdone|nonterminal|notterminal",
+    "starts": f"{EPISODE}?(first|start|begin|init)(step|flag|of{EPISODE}|{INDEX})?|new{EPISODE}",
+    "step types": "steptype",
+    "lengths": f"{EPISODE}?(length|len)",
+    "ids": f"{EPISODE}{INDEX}?",
+    "counters": f"({EPISODE}|elapsed)?(t|step|timestep|frame){INDEX}?",
+}
+FILLERS = ("is", "all", "data", "meta", "info", "buf", "buffer")
 
 
 class StoredArray:
@@ -82,3 +102,11 @@ def stored_arrays(path: Path) -> list[StoredArray]:
     """The file stays open as long as they live."""
     with open_zip(path, MOST_NPZ_BYTES) as archive:
         return [StoredArray(path, archive, each) for each in archive.infolist() if each.filename.endswith(".npy")]
+
+
+def roles_of(name: str) -> list[str]:
+    """`isLast`, `IS_LAST` and `data/is_last` are read alike. The shape tells `frames` from a counter called `frame`."""
+    words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    singular = (word.removesuffix("s") for word in words if word not in FILLERS)
+    joined = "".join(word for word in singular if word not in FILLERS)
+    return [role for role, pattern in ROLES.items() if joined and re.fullmatch(pattern, joined)]

@@ -31,10 +31,8 @@ class Detectors:
             self.names = [*self.with_softmax, "autoencoder_error", "background", "default"]
         else:
             self.with_softmax = ["paper"]
-            self.names = [
-                "paper",
-                *(f"dropout_{each}" for each in DROPOUT_PASSES if detectors.has_dropout(self.policy)),
-            ]
+            passes = DROPOUT_PASSES if detectors.has_dropout(self.policy) else ()
+            self.names = ["paper", *(f"dropout_{each}" for each in passes)]
 
     @property
     def usual_temperature(self) -> float:

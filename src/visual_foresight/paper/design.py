@@ -8,10 +8,17 @@ from typing import Any
 
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.attacks.epsilon import parse_epsilon
-from visual_foresight.core.errors import FileError, ForesightError, SettingError, choose, require_between, unknown
+from visual_foresight.core.errors import (
+    FileError,
+    ForesightError,
+    SettingError,
+    choose,
+    require_among,
+    require_between,
+)
 from visual_foresight.core.files import StrPath, reading, require_file
+from visual_foresight.defences.foresight.thresholds import require_rate
 from visual_foresight.envs.games import game_name, rom_name
-from visual_foresight.fitting.calibrate import require_rate
 
 PREDICTORS = ("shipped", "compact", "paper")
 FIGURES = (4, 5, 6, 7)
@@ -70,16 +77,14 @@ class Design:
         if (tasks := len(self.games) * self.agents * (4 * len(self.attacks) + 8 * len(self.ratios))) > MOST_TASKS:
             raise SettingError(f"The study would have {tasks:,} tasks, and the limit is {MOST_TASKS:,}.")
         for victim in self.victims:
-            if victim not in VICTIMS:
-                raise unknown("victim", victim, VICTIMS)
+            require_among("victim", victim, VICTIMS)
         for attack in self.attacks:
             if Attacker(attack, self.eps, surface=self.recovery_surface).aware:
                 raise SettingError(f"The study scores detectors on attacks that know of none, and {attack} does.")
         for ratio in self.ratios:
             require_between("A ratio", ratio, 0, 1)
         require_rate(self.recovery_rate)
-        if self.predictor not in PREDICTORS:
-            raise unknown("predictor", self.predictor, PREDICTORS)
+        require_among("predictor", self.predictor, PREDICTORS)
         if self.agents > 1 and not self.agent_steps:
             raise SettingError("One agent is shipped for each game. For more, give agent_steps.")
         if any(

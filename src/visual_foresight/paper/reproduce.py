@@ -144,22 +144,13 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs, Inpu
     autoencoder = Artifact(_network(design, game, policy, "autoencoder", design.autoencoder_updates), PREDICTOR_FILE)
     dropout = trained_agent(design.dropout_steps, DROPOUT, {"policy": policy})
     usual = with_tuning("tuning", {"policy": policy, "autoencoder": autoencoder})
-    return (
-        usual,
-        with_tuning("dropout tuning", {"policy": dropout}),
-        with_tuning("foresight tuning", {"policy": policy}),
-    )
+    with_dropout = with_tuning("dropout tuning", {"policy": dropout})
+    return usual, with_dropout, with_tuning("foresight tuning", {"policy": policy})
 
 
 def _network(design: Design, game: str, policy: Source, kind: str, updates: int, snapshots: bool = False) -> Task:
-    settings = {
-        "game": game,
-        "kind": kind,
-        "updates": updates,
-        "recorded_steps": design.recorded_steps,
-        "snapshots": snapshots,
-    }
-    return Task(f"{kind} network {game}", training.network, settings, {"policy": policy})
+    settings = {"game": game, "kind": kind, "updates": updates, "recorded_steps": design.recorded_steps}
+    return Task(f"{kind} network {game}", training.network, settings | {"snapshots": snapshots}, {"policy": policy})
 
 
 def _with_needs(task: Task) -> Iterator[Task]:

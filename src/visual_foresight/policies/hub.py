@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from visual_foresight.core.errors import FileError
-from visual_foresight.core.extras import needs_extra
+from visual_foresight.core.errors import FileError, needs_extra
 
 PREFIX = "hf:"
 CHECKPOINTS = ("*.cleanrl_model", "*.zip")

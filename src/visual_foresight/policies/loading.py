@@ -16,8 +16,7 @@ from visual_foresight.core.errors import MismatchError, SettingError
 from visual_foresight.core.folders import checksum
 from visual_foresight.policies import hub, sb3_live
 from visual_foresight.policies.copying import copied, frozen
-from visual_foresight.policies.found import Found
-from visual_foresight.policies.policy import OUTPUT_KINDS, Policy
+from visual_foresight.policies.policy import OUTPUT_KINDS, Found, Policy
 from visual_foresight.policies.programs import Exported
 from visual_foresight.policies.reading import read_policy
 
@@ -33,17 +32,25 @@ def load_policy(
     trust: bool = False,
     device: str | torch.device | None = None,
 ) -> Policy:
-    """A policy from a torch module, a Stable-Baselines3 model, a function, or a name.
+    """Load a policy. A module is copied, so the original keeps its mode, gradients and device.
 
-    A name is `zoo:pong`, `hf:owner/name`, `file.py:factory`, or a file of ours, SB3, CleanRL, ONNX, TorchScript or
-    torch.export. The last two run code, and need `trust`.
+    Args:
+        source: A torch module, a Stable-Baselines3 model, a function, `zoo:pong`, `hf:owner/name`, `file.py:factory`,
+            or a file of ours, SB3, CleanRL, ONNX, TorchScript or torch.export.
+        output: What the source returns: "q_values", "logits", "probs", or "actions" for a continuous policy.
+            It is needed only if the source does not say, and contradicting the source is an error.
+        input_range: The source takes a channel-first float batch from 0 to this: 1 or 255. It is 1 unless the
+            source says otherwise, and contradicting the source is an error.
+        trust: Allow TorchScript and torch.export files, which run code when they are opened.
+        device: Where the policy runs; the best device present unless given.
 
-    Where the source does not say so itself, it takes a channel-first float batch in [0, `input_range`] (1 unless
-    given), and `output` says what it returns: "q_values", "logits", "probs", or "actions" for a continuous policy.
-    A module is copied, so the original keeps its mode, gradients and device.
+    Returns:
+        A `Policy`. One that is passed in is returned as it is, or as a copy if `device` names another device.
 
-    A `Policy` is returned as it is, or as a copy if `device` names another device. An `output` or `input_range` that
-    contradicts the source is an error.
+    Example:
+        >>> network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 84 * 84, 6))
+        >>> vf.load_policy(network, output="logits").output
+        'logits'
     """
     if user_code.code_file(source):
         source = user_code.factory(source)()

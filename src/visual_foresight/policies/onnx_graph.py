@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from visual_foresight.core.errors import FileError
-from visual_foresight.core.extras import needs_extra
+from visual_foresight.core.errors import FileError, needs_extra
 
 CHANCE = "<chance>"  # among an output's sources, if it is sampled
 SAMPLERS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}

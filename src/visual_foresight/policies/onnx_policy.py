@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visual_foresight.core.errors import FileError
-from visual_foresight.core.extras import needs_extra
+from visual_foresight.core.errors import FileError, needs_extra
 from visual_foresight.core.spec import readings
-from visual_foresight.policies.found import Found
 from visual_foresight.policies.onnx_graph import CHANCE, load_model, sources_of_outputs
+from visual_foresight.policies.policy import Found
 
 INPUT_TYPES = {
     "tensor(float)": np.float32,

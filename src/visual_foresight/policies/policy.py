@@ -5,14 +5,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
 
 from visual_foresight.core import protocols
 from visual_foresight.core.devices import FULL_PRECISION, default_modes
-from visual_foresight.core.errors import MismatchError, ObservationError, SettingError, unknown
+from visual_foresight.core.errors import MismatchError, ObservationError, SettingError, require_among
 from visual_foresight.core.frames import as_array, refuse_byte_scale
 from visual_foresight.core.gradients import Gradients, gradients_of, probe_images
 from visual_foresight.core.protocols import State, map_rows
@@ -22,6 +22,7 @@ from visual_foresight.policies.outputs import Continuous, Discrete
 
 OUTPUT_KINDS = ("q_values", "logits", "probs", "actions")
 FULL_ACTION_SPACE = " Check the game, and `full_action_space`, which gives every Atari game 18 actions."
+PICK_THE_SCORES = " Pick the actions' scores, as in `lambda x: module(x)[0]`."
 NO_GRADIENTS = "The policy gives no gradients, so a white-box attack on it would prove nothing. Use the attack square."
 MASKED_GRADIENTS = (
     "The policy's gradients are masked: noise moves its outputs, but its gradient is zero or far too small, as when it "
@@ -30,9 +31,26 @@ MASKED_GRADIENTS = (
 )
 
 
+class Found(NamedTuple):
+    """What a reader finds in a policy's file. `None` stands for what the file does not say."""
+
+    network: Callable[..., Any]
+    output: str | None = None
+    input_range: float | None = None
+    input_shape: tuple[int, ...] | None = None
+    preprocessing: str | None = None
+    bounds: Bounds | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """A network, with what it takes and returns. Make one with `load_policy`."""
+    """A network, with what it takes and returns. Make one with `load_policy`.
+
+    Example:
+        >>> policy = vf.load_policy("zoo:pong", device="cpu")
+        >>> policy(torch.zeros(1, 4, 84, 84)).shape
+        torch.Size([1, 6])
+    """
 
     network: Callable[..., Any]
     output: str
@@ -48,8 +66,7 @@ class Policy:
     _known_gradients: dict[tuple[int, ...], Gradients] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.output not in OUTPUT_KINDS:
-            raise unknown("kind of output", self.output, OUTPUT_KINDS)
+        require_among("kind of output", self.output, OUTPUT_KINDS)
         if self.input_range not in (1, 255):
             raise SettingError(f"input_range must be 1 or 255, not {self.input_range}.")
 
@@ -115,7 +132,19 @@ class Policy:
     @default_modes()
     @torch.no_grad()
     def act(self, obs: Any) -> Any:
-        """The greedy action for one observation, with no guard: an int, or an array if actions are continuous."""
+        """Choose the greedy action, with no guard.
+
+        Args:
+            obs: One observation, as uint8 or as floats in [0, 1].
+
+        Returns:
+            An int, or an array if actions are continuous.
+
+        Example:
+            >>> obs, _ = vf.make_atari("Pong").reset(seed=0)
+            >>> vf.load_policy("zoo:pong").act(obs) in range(6)
+            True
+        """
         self.require_stateless("`act`")
         observation = as_array(obs)
         batch = self._layout_of(observation.shape).to_batch(observation[None], self.device)
@@ -165,9 +194,7 @@ class Policy:
             raise MismatchError(f"The policy fails on a batch of shape {tuple(batch.shape)}: {cause}") from error
         if not isinstance(outputs, Tensor) or outputs.ndim != 2 or len(outputs) != len(batch):
             given = f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-            pick = " Pick the actions' scores, as in `lambda x: module(x)[0]`." * isinstance(
-                outputs, tuple | list | dict
-            )
+            pick = PICK_THE_SCORES if isinstance(outputs, tuple | list | dict) else ""
             raise MismatchError(f"The policy must return one tensor of shape (batch, actions), not {given}.{pick}")
         if self.output == "probs" and (outputs.min() < 0 or (outputs.sum(1) - 1).abs().max() > 1e-2):
             raise MismatchError(

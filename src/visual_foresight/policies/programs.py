@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from visual_foresight.core.errors import FileError
 from visual_foresight.core.files import SIGNS_OF_DAMAGE, open_zip
-from visual_foresight.policies.found import Found
+from visual_foresight.policies.policy import Found
 
 STORED_DEVICE = re.compile(rb'\{"type": "\w+", "index": (\d+|null)\}')
 

@@ -10,8 +10,8 @@ from visual_foresight.core.files import HEADER_KEY, Kind, kind_of, open_tensors,
 from visual_foresight.policies import programs, sb3
 from visual_foresight.policies.checkpoints import load_checkpoint
 from visual_foresight.policies.dqn import INPUT_SHAPE, load_agent
-from visual_foresight.policies.found import Found
 from visual_foresight.policies.onnx_policy import read_onnx
+from visual_foresight.policies.policy import Found
 from visual_foresight.policies.state_dicts import read_state_dict
 
 PROGRAMS = {str(Kind.TORCHSCRIPT): programs.read_torchscript, str(Kind.EXPORTED): programs.read_exported}

@@ -17,7 +17,7 @@ from visual_foresight.core.files import Header, open_zip, under
 from visual_foresight.core.spec import Bounds
 from visual_foresight.policies import rebuilt
 from visual_foresight.policies.checkpoints import listed, load_checkpoint, unwrapped
-from visual_foresight.policies.found import Found
+from visual_foresight.policies.policy import Found
 
 ACTIVATIONS = ("ReLU", "Tanh", "ELU", "GELU", "LeakyReLU", "SiLU", "Mish", "SELU", "Sigmoid", "Softplus", "ReLU6")
 NATURE_CNN = "<class 'stable_baselines3.common.torch_layers.NatureCNN'>"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from visual_foresight.core.errors import MismatchError
 from visual_foresight.core.spec import Bounds, readings
 from visual_foresight.policies.copying import copied
-from visual_foresight.policies.found import Found
+from visual_foresight.policies.policy import Found
 from visual_foresight.policies.sb3 import ONE_IMAGE, WRAP_IT, largest_pixel
 
 HEADS = ("q_net", "quantile_net", "action_net")
@@ -32,11 +32,8 @@ def read_live_model(model: Any) -> Found:
         raise MismatchError(f"{name} takes {type(seen).__name__} observations; {ONE_IMAGE}")
     if len(seen.shape) != 3:
         raise MismatchError(f"{name} takes {seen}; a pixel policy is needed.")
-    if (
-        (kind := type(actions).__name__) not in ("Discrete", "Box")
-        or getattr(actions, "start", False)
-        or actions.shape[1:]
-    ):
+    kind = type(actions).__name__
+    if kind not in ("Discrete", "Box") or getattr(actions, "start", False) or actions.shape[1:]:
         raise MismatchError(f"{name} has {kind} actions; Discrete ones from 0, or a Box with one axis, are needed.")
     if policy is not model and getattr(model.get_vec_normalize_env(), "norm_obs", False):
         raise MismatchError(f"{name} sees its observations through VecNormalize. {WRAP_IT}")

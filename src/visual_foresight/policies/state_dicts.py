@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from visual_foresight.core.errors import FileError
 from visual_foresight.policies import rebuilt
 from visual_foresight.policies.checkpoints import BUILD_IT_YOURSELF, listed, unwrapped
-from visual_foresight.policies.found import Found
+from visual_foresight.policies.policy import Found
 
 FIRST_LAYER = re.compile(r"(.*[./]|)network\.0\.weight")
 TRAINING_STATE = re.compile(

@@ -1,27 +1,21 @@
 """The paper's autoencoder baseline, at the compact predictor's scale. It is shown the frame that it must give."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from visual_foresight.core.spec import Spec
-from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
+from visual_foresight.predictors.base import FixedConfig
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells, zero_decoder
 
 CHANNELS, CODE_CHANNELS, CELLS_PER_CODE = 40, 16, 3  # 16 numbers for 144 pixels; with more it learns the identity
 
 
-@dataclass(frozen=True)
-class AutoencoderConfig:
-    """Every size is fixed."""
-
-
 class Autoencoder(nn.Module):
     background: Tensor
-    Config = AutoencoderConfig
+    Config = FixedConfig
 
-    def __init__(self, spec: Spec, config: AutoencoderConfig) -> None:
+    def __init__(self, spec: Spec, config: FixedConfig) -> None:
         super().__init__()
         self.config, self.history = config, 1
         self.register_buffer("background", torch.zeros(spec.frame_shape))
@@ -31,9 +25,7 @@ class Autoencoder(nn.Module):
         self.narrow = nn.Conv2d(CHANNELS, CODE_CHANNELS, CELLS_PER_CODE, CELLS_PER_CODE)
         self.widen = nn.Conv2d(CODE_CHANNELS, CHANNELS * CELLS_PER_CODE**2, 1)
         self.after = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1)
-        self.decoder = nn.Conv2d(CHANNELS, spec.colours * CELL**2, 1)
-        for parameter in self.decoder.parameters():
-            nn.init.zeros_(parameter)
+        self.decoder = zero_decoder(CHANNELS, spec.colours)
 
     @staticmethod
     def usual_frame(frames: Tensor) -> Tensor:

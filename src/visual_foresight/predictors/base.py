@@ -1,8 +1,17 @@
-"""What every frame predictor offers."""
+"""What every frame predictor offers, and what the built-in ones share."""
 
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+import torch
 from torch import Tensor
+
+from visual_foresight.core.spec import Spec
+
+
+@dataclass(frozen=True)
+class FixedConfig:
+    """The settings of a network whose sizes are all fixed."""
 
 
 @runtime_checkable
@@ -27,3 +36,11 @@ class Correcting(Protocol):
     def correct(self, frame: Tensor, prediction: Tensor) -> Tensor:
         """A guess at the true frame. `frame` has been snapped to the background and the prediction where it fits."""
         ...
+
+
+def action_features(actions: Tensor, spec: Spec) -> Tensor:
+    """(envs, history, spec.actions): one-hot, or a continuous action scaled to [-1, 1]."""
+    if spec.bounds is None:
+        return (actions[:, :, None] == torch.arange(spec.actions, device=actions.device)).float()
+    bounds = actions.new_tensor(spec.bounds)
+    return 2 * (actions - bounds[:, 0]) / (bounds[:, 1] - bounds[:, 0]) - 1

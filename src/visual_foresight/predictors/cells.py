@@ -19,6 +19,14 @@ def to_cells(frames: Tensor, encoder: nn.Conv2d) -> Tensor:
     return conv2d(functional.pad(frames, padding) if any(padding) else frames, encoder.weight, encoder.bias, CELL)
 
 
+def zero_decoder(channels: int, planes: int) -> nn.Conv2d:
+    """The layer before `from_cells`. It starts at zero."""
+    decoder = nn.Conv2d(channels, planes * CELL**2, 1)
+    for parameter in decoder.parameters():
+        nn.init.zeros_(parameter)
+    return decoder
+
+
 def from_cells(cells: Tensor, like: Tensor) -> Tensor:
     """Planes of the height and width of `like`."""
     height, width = map(int, like.shape[2:])

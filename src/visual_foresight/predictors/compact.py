@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from visual_foresight.core.errors import require_between
 from visual_foresight.core.spec import Spec
-from visual_foresight.predictors.actions import action_features
-from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
+from visual_foresight.predictors.base import action_features
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells, zero_decoder
 from visual_foresight.predictors.corrector import Corrector
 
 ACTION_FEATURES = 64
@@ -76,9 +76,7 @@ class CompactPredictor(nn.Module):
         self.action_encoder = nn.Linear(config.history * spec.actions, ACTION_FEATURES)
         self.blocks = nn.ModuleList(Block(config.channels) for _ in range(config.blocks))
         self.lines = Lines(config.channels)
-        self.decoder = nn.Conv2d(config.channels, 2 * colours * CELL**2, 1)
-        for parameter in self.decoder.parameters():
-            nn.init.zeros_(parameter)
+        self.decoder = zero_decoder(config.channels, 2 * colours)
         self.corrector = Corrector(spec.frame_shape, config.corrector_channels)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells
+from visual_foresight.predictors.cells import CELL, GAIN, cell_grid, from_cells, to_cells, zero_decoder
 
 REACH = 16 / 255  # the size of a change for an output of 1
 
@@ -18,9 +18,7 @@ class Corrector(nn.Module):
         self.position = nn.Parameter(torch.zeros(1, channels, *cell_grid(frame_shape)))
         self.first = nn.Conv2d(channels, channels, 3, padding=1)
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
-        self.decoder = nn.Conv2d(channels, 2 * colours * CELL**2, 1)
-        for parameter in self.decoder.parameters():
-            nn.init.zeros_(parameter)
+        self.decoder = zero_decoder(channels, 2 * colours)
 
     def forward(self, seen: Tensor, predicted: Tensor) -> Tensor:
         cells = to_cells(torch.cat([seen, predicted], dim=1), self.encoder) * GAIN + self.position

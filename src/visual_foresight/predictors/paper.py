@@ -1,29 +1,22 @@
 """The action-conditioned network of Oh et al. 2015, at the size that Lin et al. 2017 use."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
 from visual_foresight.core.errors import MismatchError
 from visual_foresight.core.spec import Spec
-from visual_foresight.predictors.actions import action_features
+from visual_foresight.predictors.base import FixedConfig, action_features
 
 FRAME_SHAPE = (1, 84, 84)
 CODE_SHAPE = (64, 10, 10)
 FACTORS = 2048
 
 
-@dataclass(frozen=True)
-class PaperConfig:
-    """The paper fixes every size."""
-
-
 class PaperPredictor(nn.Module):
     background: Tensor
-    Config = PaperConfig
+    Config = FixedConfig
 
-    def __init__(self, spec: Spec, config: PaperConfig) -> None:
+    def __init__(self, spec: Spec, config: FixedConfig) -> None:
         super().__init__()
         if spec.frame_shape != FRAME_SHAPE:
             raise MismatchError(f"The paper's predictor needs 84x84 gray frames, not {spec.shape}. Use `compact`.")

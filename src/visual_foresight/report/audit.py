@@ -10,6 +10,7 @@ from visual_foresight.report.audit_figures import figures, title
 from visual_foresight.report.pages import as_csv, figure_files, render, svg_uri
 
 PAGE = "audit.html"
+COPIED = ("defence", "attack", "eps", "mean_return", "retention", "alarm_rate", "incidents", "steps", "distinct_games")
 LATEX = str.maketrans(
     {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {each: f"\\{each}" for each in "&%$#_{}"}
@@ -47,9 +48,8 @@ def wide_table(audit: Header) -> list[list[str]]:
     for row in rows:
         clean = row["clean_retention" if by_score else "clean_action_loss"]
         shown = {"No attack": "not run" if clean is None else f"{clean:.0%}" if by_score else f"{clean:.3f}"}
-        shown[row["threat"]] = figure_of(row, by_score) + ", attack too weak" * (
-            row["too_weak"] and row["defence"] == "none"
-        )
+        is_weak = row["too_weak"] and row["defence"] == "none"
+        shown[row["threat"]] = figure_of(row, by_score) + ", attack too weak" * is_weak
         found.setdefault((row["policy"], row["defence"]), {}).update(shown)
     return [
         ["Retention" if by_score else "Action loss", "No attack", *threats],
@@ -67,18 +67,8 @@ def _as_latex(table: list[list[str]]) -> str:
     """The table in LaTeX, for the package booktabs."""
     head, *body = (" & ".join(each.translate(LATEX) for each in row) + r" \\" for row in table)
     columns = "l" + "r" * (len(table[0]) - 1)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+    rows = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *rows, r"\end{tabular}", ""])
 
 
 def _runs(part: Header) -> list[tuple[str, Any]]:
@@ -89,21 +79,10 @@ def _runs(part: Header) -> list[tuple[str, Any]]:
 
 
 def _run(part: Header, stage: str, row: Header) -> Header:
-    names = (
-        "defence",
-        "attack",
-        "eps",
-        "mean_return",
-        "retention",
-        "alarm_rate",
-        "incidents",
-        "steps",
-        "distinct_games",
-    )
     return {
         "policy": part["policy"],
         "stage": stage,
-        **{name: row.get(name) for name in names},
+        **{name: row.get(name) for name in COPIED},
         "action_loss": row["action_loss"]["mean"],
         "returns": " ".join(f"{each:g}" for each in row["returns"]),
     }

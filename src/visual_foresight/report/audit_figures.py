@@ -88,13 +88,8 @@ def _frames(cases: list[Header]) -> Figure:
     steps = max(len(case["steps"]) for case in cases)
     figure = Figure(figsize=(3.7 * steps, 1.5 * len(cases)), layout="constrained")
     for case, row in zip(cases, figure.subfigures(len(cases), squeeze=False)[:, 0], strict=True):
-        row.suptitle(
-            f"{title(case['defence'])}, under {case['attack']} at {case['eps']}",
-            x=0.003,
-            ha="left",
-            weight="bold",
-            size=10,
-        )
+        heading = f"{title(case['defence'])}, under {case['attack']} at {case['eps']}"
+        row.suptitle(heading, x=0.003, ha="left", weight="bold", size=10)
         grid = row.subplots(1, (len(VIEWS) + 1) * steps - 1, width_ratios=([*[1] * len(VIEWS), 0.1] * steps)[:-1])
         for axes in grid:
             axes.set_axis_off()

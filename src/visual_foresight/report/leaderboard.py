@@ -48,14 +48,11 @@ def is_fault(row: Row) -> bool:
 def threats(rows: list[Row]) -> Iterator[tuple[str | None, str, list[Row]]]:
     """Each epsilon (None for a patch) and defence, with the attacks inside that threat, those of smaller ones too."""
     epsilons = sorted({row["eps"] for row in rows if row["eps"]}, key=Fraction)
+    attacked = [row for row in rows if not is_fault(row)]
     for eps in (*epsilons, None):
         within = epsilons[: epsilons.index(eps) + 1] if eps else [None]
-        for defence in dict.fromkeys(row["defence"] for row in rows if row["eps"] == eps and not is_fault(row)):
-            yield (
-                eps,
-                defence,
-                [row for row in rows if row["defence"] == defence and row["eps"] in within and not is_fault(row)],
-            )
+        for defence in dict.fromkeys(row["defence"] for row in attacked if row["eps"] == eps):
+            yield eps, defence, [row for row in attacked if row["defence"] == defence and row["eps"] in within]
 
 
 def worst_cases(stage: Stage) -> list[Header]:

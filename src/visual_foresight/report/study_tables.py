@@ -16,6 +16,8 @@ PAPERS_AP = {
     "cw": {"Pong": 0.85, "Seaquest": 0.91, "Freeway": 0.99, "ChopperCommand": 0.91, "MsPacman": 0.75},
 }
 PAPERS_MEAN_AP = 0.91
+ANSWERS = {None: "undecided", True: "yes", False: "no"}
+AVERAGED = ("average_precision", "chance_level", "recall", "alarms_on_negatives")
 BASELINES = {
     "squeezing": "usual",
     "autoencoder_error": "usual",
@@ -49,20 +51,14 @@ def detection_table(study: Header) -> list[Header]:
             found = [result["detectors"][name] for result in group]
             by_run = [each for result in found for each in result["by_game"] if each is not None]
             is_papers = (name, place["surface"], place["victim"]) == ("paper", "stack", "usual")
-            rows.append(
-                place
-                | {"detector": name}
-                | {
-                    key: mean(each[key] for each in found)
-                    for key in ("average_precision", "chance_level", "recall", "alarms_on_negatives")
-                }
-                | {key: sum(each[key] for each in found) for key in ("positives", "negatives")}
-                | {
-                    "spread_over_runs": float(np.std(by_run)) if len(by_run) > 1 else None,
-                    "distinct_games": sum(result["distinct_games"] for result in group),
-                    "paper_read_by_eye": PAPERS_AP.get(place["attack"], {}).get(place["game"]) if is_papers else None,
-                }
-            )
+            row = {
+                **{key: mean(each[key] for each in found) for key in AVERAGED},
+                **{key: sum(each[key] for each in found) for key in ("positives", "negatives")},
+                "spread_over_runs": float(np.std(by_run)) if len(by_run) > 1 else None,
+                "distinct_games": sum(result["distinct_games"] for result in group),
+                "paper_read_by_eye": PAPERS_AP.get(place["attack"], {}).get(place["game"]) if is_papers else None,
+            }
+            rows.append(place | {"detector": name} | row)
     return rows
 
 
@@ -71,20 +67,12 @@ def recovery_table(study: Header) -> list[Header]:
     for place, group in _grouped(results_of(study, "recovery"), "game", "defence", "ratio"):
         returns = [each for result in group for each in result["returns"]]
         low, high = statistics.interval(returns) or (None, None)
-        counts = {
+        row = {
             "cut_games": sum(sum(each["cut"]) for each in group),
             "distinct_games": sum(each["distinct_games"] for each in group),
+            "returns": " ".join(f"{each:g}" for each in returns),
         }
-        rows.append(
-            place
-            | {
-                "mean_return": mean(returns),
-                "low": low,
-                "high": high,
-                **counts,
-                "returns": " ".join(f"{each:g}" for each in returns),
-            }
-        )
+        rows.append(place | {"mean_return": mean(returns), "low": low, "high": high} | row)
     return rows
 
 
@@ -102,19 +90,16 @@ def quality_table(study: Header) -> list[Header]:
 
 
 def claims_table(study: Header) -> list[Header]:
+    findings = {
+        "Foresight detects better than all three baselines, in every game (Figure 4)": _beats_baselines(study),
+        f"Its mean average precision is about {PAPERS_MEAN_AP} (read by eye)": _mean_precision(study),
+        "The distance rises while an attack lasts (Figure 5)": _distance_rises(study),
+        "Under attack, acting on the prediction scores more than the alternatives (Figure 6)": _recovers(study),
+        "A better predictor detects better (Figure 7)": _quality_helps(study),
+    }
     return [
-        {
-            "claim": claim,
-            "here": detail or "not measured",
-            "holds": "undecided" if holds is None else "yes" if holds else "no",
-        }
-        for claim, (holds, detail) in {
-            "Foresight detects better than all three baselines, in every game (Figure 4)": _beats_baselines(study),
-            f"Its mean average precision is about {PAPERS_MEAN_AP} (read by eye)": _mean_precision(study),
-            "The distance rises while an attack lasts (Figure 5)": _distance_rises(study),
-            "Under attack, acting on the prediction scores more than the alternatives (Figure 6)": _recovers(study),
-            "A better predictor detects better (Figure 7)": _quality_helps(study),
-        }.items()
+        {"claim": claim, "here": detail or "not measured", "holds": ANSWERS[holds]}
+        for claim, (holds, detail) in findings.items()
     ]
 
 

@@ -9,10 +9,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from visual_foresight.core.errors import SettingError
 from visual_foresight.core.frames import Array
 from visual_foresight.envs.describing import SkipMeter
-from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, NEW_STACK
+from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, NEW_STACK, Info
 from visual_foresight.wrappers.transforms import Transform
-
-Info = dict[str, Any]
 
 
 class TransformedEnv(gym.Wrapper[Any, Any, Any, Any]):

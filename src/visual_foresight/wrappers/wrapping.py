@@ -17,9 +17,19 @@ from visual_foresight.wrappers.transforms import AttackTransform, GuardTransform
 
 
 def guard_env(env: Any, guard: Guard) -> Any:
-    """A Gymnasium env or vector env, or an SB3 `VecEnv`, that shows what the guard would have the policy act on.
+    """Put a guard around an env, so that your own loop and policy run unchanged.
 
-    Each `info` gains `alarm`, `incident` and `guard_score`.
+    Args:
+        env: A Gymnasium env or vector env, or an SB3 `VecEnv`.
+        guard: The guard. The wrapper keeps a history of its own.
+
+    Returns:
+        An env of the same kind that shows the repaired frames. Each `info` gains `alarm`, `incident` and `guard_score`.
+
+    Example:
+        >>> env = vf.guard_env(vf.make_atari("Pong"), vf.Guard.load("zoo:pong"))
+        >>> env.reset(seed=0)[1]["incident"]
+        False
     """
     spec = _spec(env, guard, None)
     meter = _checked(env, spec, guard)
@@ -35,9 +45,23 @@ def attack_env(
     layout: str | None = None,
     seed: int = 0,
 ) -> Any:
-    """The same kinds of env, showing attacked frames. Each `info` gains `attacked`.
+    """Put an attacker around an env.
 
-    An aware attacker needs the `guard` that will be wrapped around this env.
+    Args:
+        env: A Gymnasium env or vector env, or an SB3 `VecEnv`.
+        policy: The attack's victim, as `load_policy` takes it.
+        attacker: What perturbs the frames. Its epsilon must be a whole number of gray levels.
+        guard: The guard that will be wrapped around the result. An aware attacker needs it.
+        layout: Where the channels are, if the shape leaves it open.
+        seed: The seed of the attacker's random choices.
+
+    Returns:
+        An env of the same kind that shows the attacked frames. Each `info` gains `attacked`.
+
+    Example:
+        >>> env = vf.attack_env(vf.make_atari("Pong"), "zoo:pong", vf.Attacker("fgsm", "8/255"))
+        >>> env.reset(seed=0)[1]["attacked"]
+        True
     """
     spec = _spec(env, guard, layout)
     meter = _checked(env, spec, guard)

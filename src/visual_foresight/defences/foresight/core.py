@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from visual_foresight.core.frames import (
     ROUNDING,
@@ -72,6 +72,8 @@ class Core(StagedDefence):
     def __post_init__(self) -> None:
         if self.policy:  # training restores frames without one
             self.policy.require_stateless("a guard")
+            if isinstance(self.predictor, nn.Module):
+                self.predictor.to(self.policy.device)
 
     @property
     def threshold(self) -> float:  # type: ignore[override]
@@ -186,10 +188,9 @@ class Step(Response):
         if self.core.preset.predicted_frames == "all":
             state = state._replace(predictions=remembering(state.predictions, context.prediction, context.started))
         same_depth = state.frames.shape == context.remembered.shape
+        frames = context.restored if same_depth else remembering(state.frames, context.restored_frame, context.started)
         return state._replace(
-            frames=context.restored
-            if same_depth
-            else remembering(state.frames, context.restored_frame, context.started),
+            frames=frames,
             actions=per_env(context.started, state.actions, torch.zeros_like(state.actions)).roll(-1, 1),
             age=state.age + (context.started | context.usable),
             last_frame=context.rounded_frame,

@@ -48,15 +48,14 @@ class ActionsAndPixels(ActionDistance):
     """
 
     def __call__(self, context: StepContext) -> Tensor:
-        frame, restored = context.rounded_frame, context.restored_frame
+        frame, restored, prediction = context.rounded_frame, context.restored_frame, to_gray_levels(context.prediction)
         taken_out = (frame - restored).abs() * 255
         unrestored_outputs = context.outputs_beside_restored(context.after_history(frame))
         kinds = (
             self.between(context.policy, unrestored_outputs, context.restored_outputs),
             taken_out.clamp(max=1).mean((1, 2, 3)),  # many pixels, each a little off
             taken_out.square().mean((1, 2, 3)),  # a few, far off
-            (restored - to_gray_levels(context.prediction)).abs().mean((1, 2, 3))
-            * 255,  # what restoring cannot explain
+            (restored - prediction).abs().mean((1, 2, 3)) * 255,  # what restoring cannot explain
             context.missed_motion * 255**2,
         )
         return torch.stack(kinds, dim=1)

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from visual_foresight.core.errors import MismatchError
-from visual_foresight.core.extras import needs_extra
+from visual_foresight.core.errors import MismatchError, needs_extra
 from visual_foresight.defences.foresight.core import Core, State, StepOutput
 from visual_foresight.policies.onnx_policy import open_session
 
@@ -52,7 +51,9 @@ def trace(step: CoreStep, envs: int) -> bytes:
         raise MismatchError(f"{core.policy.source} does not run in torch, so it cannot become part of an ONNX graph.")
     buffer: Any = io.BytesIO()
     try:
-        # The newer exporter takes many times longer, which `runtime="onnx"` would pay at every start.
+        # This is torch's deprecated exporter. With `dynamo=True` (torch 2.13, onnxscript 0.7.2), Pong's guard takes
+        # 8 s to load instead of 2, and its step is 5% slower (3.7 ms against 3.5, on one thread). That is with
+        # `optimize=False`: onnxruntime refuses the optimised graph as invalid.
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             torch.onnx.export(
                 step.eval(),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from visual_foresight import zoo
 from visual_foresight.core.devices import default_modes
@@ -16,8 +16,8 @@ from visual_foresight.core.errors import (
     ObservationError,
     SettingError,
     choose,
+    require_among,
     require_positive,
-    unknown,
 )
 from visual_foresight.core.files import Header, StrPath
 from visual_foresight.core.frames import Array, as_array, refuse_byte_scale, unit_array
@@ -38,13 +38,30 @@ ONLY_WATCHES = (
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    action: Any  # an int, or an array if actions are continuous
-    alarm: bool  # about this step
-    score: float  # infinite for a lost frame
-    incident: bool  # debounced: the state to page an operator on
-    observation: Array  # what the policy acted on, in the layout and type of the observation given
-    outputs: Array  # what the policy gave for it
-    prediction: Array  # the predicted newest frame
+    """What `Guard.step` returns for one step.
+
+    Attributes:
+        action: The action to take: an int, or an array if actions are continuous.
+        alarm: Whether this step does not fit the prediction.
+        score: How badly it fits. It is infinite for a lost frame.
+        incident: Whether enough evidence has built up that a person should look.
+        observation: What the policy acted on, in the layout and type of the observation given.
+        outputs: The policy's outputs on that observation.
+        prediction: The predicted newest frame.
+
+    Example:
+        >>> obs, _ = vf.make_atari("Pong").reset(seed=0)
+        >>> vf.Guard.load("zoo:pong").step(obs).prediction.shape
+        (84, 84)
+    """
+
+    action: Any
+    alarm: bool
+    score: float
+    incident: bool
+    observation: Array
+    outputs: Array
+    prediction: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +78,7 @@ class Decisions:
 
 
 class BatchedGuard:
-    """One guard over several envs. Make one with `Guard.batched`."""
+    """One guard over several envs, with a history for each. Make one with `Guard.batched`."""
 
     @default_modes()
     def __init__(self, core: Core, envs: int, runtime: str = "torch") -> None:
@@ -73,14 +90,32 @@ class BatchedGuard:
         self.reset()
 
     def reset(self) -> None:
-        """Start a new episode in every env."""
+        """Start a new episode in every env. To restart only some, pass `first` to `step`.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong").batched(2).reset()
+        """
         self._state = self._core.initial_state(self._envs)
         self._seen_a_frame = False
 
     @default_modes()
     @torch.no_grad()
     def step(self, obs: Any, *, first: Any = None, executed: Any = None) -> Decisions:
-        """`first` masks the envs that start an episode. `obs`, or an entry of a list of them, may be `None`."""
+        """Decide on one observation of each env.
+
+        Args:
+            obs: A batch or a list of observations. It, or an entry of the list, may be `None` for a lost frame.
+            first: A mask of the envs that start an episode.
+            executed: The actions that were really taken at the last step, if they were not the guard's.
+
+        Returns:
+            The fields of `Decision`, with one row for each env.
+
+        Example:
+            >>> obs, _ = vf.make_atari_vector("Pong", 2).reset(seed=0)
+            >>> vf.Guard.load("zoo:pong").batched(2).step([obs[0], None]).alarm.tolist()
+            [False, True]
+        """
         core, state = self._core, self._state
         stacks = self._stacks(obs)
         if executed is not None:
@@ -139,18 +174,21 @@ class BatchedGuard:
 
 
 class Guard:
-    """Stands between one env and a policy. Make one with `Guard.load` or `fit`."""
+    """Stands between one env and a policy, and checks and repairs each frame. Make one with `Guard.load` or `fit`.
+
+    Example:
+        >>> guard, env = vf.Guard.load("zoo:pong"), vf.make_atari("Pong")
+        >>> obs, _ = env.reset(seed=0)
+        >>> obs, reward, *_ = env.step(guard.step(obs).action)
+    """
 
     @default_modes()
     def __init__(
         self, file: GuardFile, policy: Policy, preset: str = "default", monitor: bool = False, runtime: str = "torch"
     ) -> None:
-        if runtime not in RUNTIMES:
-            raise unknown("runtime", runtime, RUNTIMES)
+        require_among("runtime", runtime, RUNTIMES)
         policy = policy.fitted_to(file.spec, "guard")
         file.probes.require_match(policy)
-        if isinstance(file.predictor, nn.Module):
-            file.predictor.to(policy.device)
         self.file, self.policy, self.preset, self.runtime = file, policy, preset, runtime
         self.core = Core(policy, file.predictor, file.spec, choose("preset", preset, file.presets), monitor, preset)
         self._single = self.batched(1)
@@ -167,11 +205,22 @@ class Guard:
         runtime: str = "torch",
         threads: int | None = None,
     ) -> "Guard":
-        """Open a `zoo:` name or a guard file. A guard made for a `zoo:` policy finds that policy itself.
+        """Open a guard.
 
-        With `monitor`, the guard raises alarms but never changes an action.
-        `runtime` is "torch", or "onnx", which is faster on a CPU and takes a second or two to start.
-        `threads` sets the thread count of both; torch's holds for the whole process.
+        Args:
+            source: A `zoo:` name or a guard file.
+            policy: The policy that the guard was made for. A guard for a `zoo:` policy finds that policy itself.
+            preset: "default", or "paper" for the paper's method.
+            monitor: Raise alarms, but never change an action.
+            runtime: "torch", or "onnx", which is faster on a CPU and takes a second or two to start.
+            threads: The thread count of both runtimes. Torch's holds for the whole process.
+
+        Returns:
+            The guard, ready for an episode's first frame.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong", preset="paper", monitor=True).preset
+            'paper'
         """
         require_positive("threads", threads)
         file = GuardFile.load(zoo.resolve(source, "guard"))
@@ -189,7 +238,7 @@ class Guard:
 
     @property
     def threshold(self) -> float:
-        """An alarm is a score strictly above this."""
+        """The score above which a step raises an alarm. A score equal to it raises none."""
         return self.core.preset.threshold
 
     @property
@@ -212,17 +261,37 @@ class Guard:
         self.file.probes.require_match(policy.fitted_to(spec, "env"))
 
     def save(self, path: StrPath) -> None:
-        """Write the predictor and every preset to one file."""
+        """Write the predictor and every preset to one file, which `Guard.load` opens.
+
+        Args:
+            path: The file to write or replace.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong").save("pong.guard")
+        """
         self.file.save(path)
 
     def reset(self) -> None:
-        """Call this at the start of each episode."""
+        """Forget the history. Call this at the start of each episode.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong").reset()
+        """
         self._single.reset()
 
     def step(self, obs: Any, *, executed: Any = None) -> Decision:
-        """Decide on one whole observation: uint8, float in [0, 1], or `None` for a lost frame.
+        """Check and repair one observation, and choose the action.
 
-        `executed` is the action really taken at the last step, when it was not the guard's.
+        Args:
+            obs: The whole observation, as uint8 or as floats in [0, 1], or `None` for a lost frame.
+            executed: The action that was really taken at the last step, if it was not the guard's.
+
+        Returns:
+            A `Decision`, with the action, the alarm and the repaired observation.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong").step(None).alarm
+            True
         """
         if executed is not None:
             executed = as_array(executed).reshape((1, -1) if self.core.spec.bounds else -1)
@@ -231,5 +300,16 @@ class Guard:
         return Decision(*(row if row.ndim else row.item() for row in rows))
 
     def batched(self, n: int) -> BatchedGuard:
-        """The same guard over `n` envs, with a state of its own."""
+        """Make the same guard for several envs.
+
+        Args:
+            n: The number of envs.
+
+        Returns:
+            A `BatchedGuard`, whose history is separate from this guard's.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong").batched(3).step(None).action.shape
+            (3,)
+        """
         return BatchedGuard(self.core, n, self.runtime)

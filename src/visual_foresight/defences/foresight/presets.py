@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from visual_foresight.core.errors import SettingError, choose, require_positive, unknown
+from visual_foresight.core.errors import SettingError, choose, require_among, require_positive
 from visual_foresight.core.files import Header
 from visual_foresight.defences.foresight.detectors import DETECTORS, ActionDistance, ActionsAndPixels
 from visual_foresight.defences.foresight.incidents import SummedEvidence
@@ -19,17 +19,25 @@ PREDICTED_FRAMES = ("newest", "all")
 
 @dataclass(frozen=True)
 class Preset:
-    """The defaults are the paper's method.
+    """The parts and settings of a guard, to pass to `calibrate`. The defaults are the paper's method.
 
-    Unless a `recovery` is given, the policy acts on the restored frames if there is a `restoration`, and otherwise on
-    the prediction after an alarm.
+    Args:
+        detector: A callable from a `StepContext` to evidence of an attack, with one row for each env.
+        recovery: A callable `(context, alarm)` that returns the stack to act on. Without one, the policy acts on the
+            restored frames if there is a `restoration`, and otherwise on the prediction after an alarm.
+        restoration: A callable from a `StepContext` to the repaired frame. Without one, frames are kept as delivered.
+        predicted_frames: "newest" compares with remembered frames and one prediction, as in the paper's text.
+            "all" compares with a stack of one-step predictions, as in its authors' code.
+        incidents: How scores add up to an incident. `calibrate` sets the fields after this one.
+
+    Example:
+        >>> preset = vf.Preset(detector=lambda step: (step.frame - step.prediction).abs().mean((1, 2, 3)))
+        >>> guard = vf.calibrate("zoo:pong", "Pong", "zoo:pong", steps=50, presets={"default": preset})
     """
 
     detector: Detector = field(default_factory=ActionDistance)
     recovery: Recovery | None = None
-    restoration: Restoration | None = None  # without one, the history holds frames as they were delivered
-    # "newest": remembered frames and one prediction, as in the paper's text.
-    # "all": a stack of one-step predictions, as in its authors' code.
+    restoration: Restoration | None = None
     predicted_frames: str = "newest"
     incidents: SummedEvidence = field(default_factory=SummedEvidence)
     threshold: float = math.inf
@@ -39,8 +47,7 @@ class Preset:
     calibration: Header = field(default_factory=dict)  # how the threshold was found
 
     def __post_init__(self) -> None:
-        if self.predicted_frames not in PREDICTED_FRAMES:
-            raise unknown("choice of predicted frames", self.predicted_frames, PREDICTED_FRAMES)
+        require_among("choice of predicted frames", self.predicted_frames, PREDICTED_FRAMES)
         if math.isnan(self.threshold):
             raise SettingError("The threshold is NaN.")
         for scale in self.scales:

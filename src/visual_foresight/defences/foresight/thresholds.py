@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from visual_foresight.core.errors import SettingError
 from visual_foresight.core.frames import Array
 from visual_foresight.defences.foresight.presets import Preset
 
@@ -15,6 +16,11 @@ FEWEST_IN_TAIL = 10
 INCIDENT_HEADROOM = 1.5
 SLOWEST_OPENING = 8.5  # steps, at the highest scores
 SMALLEST_SCALE = 1e-4  # for evidence that is nearly always zero on clean play
+
+
+def require_rate(rate: float) -> None:
+    if not 0 < rate < 1:
+        raise SettingError(f"The false-alarm rate must lie between 0 and 1, like 0.001, not {rate}.")
 
 
 def threshold_for(scores: Array, rate: float) -> float:
