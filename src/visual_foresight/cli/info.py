@@ -33,7 +33,7 @@ def describe(source: StrPath) -> Header:
 
 
 def _describe_file(path: Path) -> Header:
-    """No code in the file is run."""
+    """Describe a file without running any code in it."""
     kind = files.kind_of(path)
     header: Header = {"kind": str(kind), "bytes": path.stat().st_size}
     if kind == Kind.SAFETENSORS and has_our_header(path):

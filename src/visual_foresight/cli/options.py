@@ -80,7 +80,7 @@ class Playing:
     layout: Layout = None
 
     def pool(self, env: str, policy: Any, guard: Any = None, varied: bool = True) -> Any:
-        """With `varied`, an Atari game gets sticky actions unless `sticky` is given."""
+        """Make the env pool. With `varied`, an Atari game gets sticky actions unless `sticky` is given."""
         from visual_foresight.envs.pool import pool_of
         from visual_foresight.evaluation.evaluate import preprocessing_for
 

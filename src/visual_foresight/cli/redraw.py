@@ -10,7 +10,7 @@ from visual_foresight.report.study import write_study_report
 
 
 def redraw(source: StrPath, out: StrPath | None = None, force: bool = False) -> Header:
-    """`source` is the folder of a study or an audit, or the JSON file in it.
+    """Draw a report again from `source`: the folder of a study or an audit, or the JSON file in it.
 
     Only in the run's own folder, or with `force`, are other files of the same names replaced.
     """

@@ -115,7 +115,7 @@ FULL_PRECISION = _FullPrecision()
 
 
 def keep_freed_memory() -> None:
-    """Until it has freed one large block, glibc returns each step's tensors to the system and faults them in again."""
+    """Free one large block. Until then, glibc returns each step's memory to the system and faults it in again."""
     torch.empty(LARGE_BLOCK, dtype=torch.uint8, device="cpu")
 
 

@@ -76,7 +76,7 @@ def require_between(what: str, value: float, low: float, high: float) -> None:
 
 
 def require_positive(what: str, value: float | None) -> None:
-    """`None` passes: it stands for "not set"."""
+    """Raise unless `value` is finite and above 0. `None` passes, since it stands for "not set"."""
     if value is not None and not 0 < value < float("inf"):
         raise SettingError(f"{what} must be above 0, not {value}.")
 

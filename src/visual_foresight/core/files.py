@@ -108,7 +108,7 @@ def reading(path: StrPath) -> Iterator[None]:
 
 
 def write_atomically(path: StrPath, data: bytes | str) -> None:
-    """Afterwards `path` holds all of `data`, or what it held before."""
+    """Write `data`, so that `path` holds either all of it or what it held before."""
     path = Path(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     with writing(path):
@@ -128,7 +128,7 @@ def stamped(kind: str, header: Mapping[str, Any]) -> Header:
 
 
 def check_stamp(path: StrPath, header: object, *kinds: str) -> Header:
-    """`header`, once it is known to be one of `kinds` (any of ours, if none is given) and not too new."""
+    """Return `header` if it is one of `kinds` (any of ours, if none is given) and not too new."""
     if not isinstance(header, dict) or str(header.get("format")) not in FORMAT_VERSIONS:
         raise FileError(f"{path} was not written by visual-foresight.")
     kind, version = header["format"], header.get("format_version")
@@ -162,7 +162,7 @@ def require_file(path: StrPath) -> None:
 
 
 def open_zip(path: StrPath, most_bytes: int = MOST_UNPACKED_BYTES, inner: IO[bytes] | None = None) -> zipfile.ZipFile:
-    """`inner` is a zip that lies within the one at `path`."""
+    """Open a zip unless it unpacks to over `most_bytes`. `inner` is a zip within the one at `path`."""
     archive = zipfile.ZipFile(inner or path)
     if (size := sum(member.file_size for member in archive.infolist())) > most_bytes:
         archive.close()

@@ -64,7 +64,7 @@ class WorkFolder:
 
     @contextmanager
     def claimed(self) -> Iterator["WorkFolder"]:
-        """Afterwards what the run made is removed, unless it began and then failed, or `keep` was set."""
+        """Lock the folder for a run. Its files are removed at the end, unless it began and failed, or `keep` is set."""
         mark, is_ours = self.path / WORK_MARK, False
         try:
             with locked_folder(self.path):

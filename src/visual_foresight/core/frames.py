@@ -66,7 +66,7 @@ def to_gray_levels(batch: Tensor) -> Tensor:
 
 
 def pushed(frames: Tensor, newest: Tensor) -> Tensor:
-    """`frames` with the oldest dropped and `newest` added."""
+    """Drop the oldest of `frames`, and add `newest`."""
     return torch.cat([frames[:, newest.shape[1] :], newest], dim=1)
 
 
@@ -86,7 +86,7 @@ def per_env(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
 
 
 def remembering(frames: Tensor, newest: Tensor, started: Tensor) -> Tensor:
-    """`pushed`, except that an episode's first frame fills the whole history."""
+    """Add `newest` as `pushed` does, except that an episode's first frame fills the whole history."""
     if not maybe_any(~started):
         return pushed(frames, newest)
     return per_env(started, pushed(frames, newest), newest.repeat(1, frames.shape[1] // newest.shape[1], 1, 1))

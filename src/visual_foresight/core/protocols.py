@@ -115,7 +115,7 @@ class StagedDefence:
         return response.state, Defended(response.observation, response.score, response.alarm, response.incident)
 
     def restart(self, state: State, first: Tensor) -> State:
-        """`state`, with the envs marked in `first` back at an episode's start."""
+        """Return `state` with the envs marked in `first` back at an episode's start."""
         return restarted(state, self.initial_state(len(first)), first)
 
     def forecast(self, memory: State, obs: Obs, act: Callable[[Obs], Tensor], steps: int) -> list[tuple[Tensor, Obs]]:

@@ -18,7 +18,7 @@ LARGEST_PIXEL = 8.0  # a network may overshoot 1, but not by this much
 
 
 class Adapted(StagedDefence):
-    """Where the defence gives an attacker no usable gradient, the identity stands in on the backward pass."""
+    """A user's defence. If it gives no usable gradient, the identity stands in on the backward pass."""
 
     def __init__(self, defence: Any, name: str, spec: Spec, device: torch.device) -> None:
         self.name, self._device, self._has_state = name, device, isinstance(defence, Defence)

@@ -40,7 +40,7 @@ class FrameFilter:
 
 
 class DeadBand(FrameFilter):
-    """Each pixel keeps its last value unless it moved by more than so many gray levels. It starts as background."""
+    """Each pixel keeps its last value unless it moved by more than `setting` gray levels. It starts as background."""
 
     SETTINGS = (2, 4, 8, 16, 32)
 
@@ -49,7 +49,7 @@ class DeadBand(FrameFilter):
 
 
 class GrayLevels(FrameFilter):
-    """Each pixel is rounded to the nearest of so many of the env's commonest gray levels."""
+    """Each pixel is rounded to the nearest of the env's `setting` commonest gray levels."""
 
     SETTINGS = (4, 8, 16, 64)
 

@@ -10,12 +10,12 @@ TWO_PLAYER_ROMS = ("combat", "joust", "maze_craze", "warlords")  # the emulator 
 
 
 def game_name(rom: str) -> str:
-    """`ms_pacman` to `MsPacman`."""
+    """Turn `ms_pacman` into `MsPacman`."""
     return rom.title().replace("_", "")
 
 
 def rom_name(game: str) -> str:
-    """`MsPacman`, `ms_pacman`, `ALE/MsPacman-v5` or `MsPacmanNoFrameskip-v4` to `ms_pacman`."""
+    """Turn `MsPacman`, `ALE/MsPacman-v5` or `MsPacmanNoFrameskip-v4` into `ms_pacman`."""
     rom = _find_rom(game)
     if rom is None:
         raise unknown("game", game, all_games())

@@ -92,7 +92,7 @@ def pool_of(
     layout: str | None = None,
     varied: bool = False,
 ) -> EnvPool:
-    """`preprocessing` applies if `env` is the name of an Atari game.
+    """The pool for whatever a user passes as an env. `preprocessing` applies only to an Atari game's name.
 
     Greedy Atari play has at most 30 starts, so training and calibration ask for `varied` play, with sticky actions.
     """

@@ -34,7 +34,7 @@ def actions_of(space: Space) -> tuple[int, Bounds | None]:
 
 
 def spec_of(env: Env, layout: str | None = None) -> Spec:
-    """Where the shape alone leaves the layout open, a few steps of play show it."""
+    """An env's spec. If the shape leaves the layout open, a few steps are played to find it."""
     shape, (count, bounds) = pixel_shape(env.observation_space), actions_of(env.action_space)
     if not layout and len(readings(shape)) > 1:
         seen, rng = [np.array(env.reset(seed=0)[0])], np.random.default_rng(0)

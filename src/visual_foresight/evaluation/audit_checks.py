@@ -14,7 +14,7 @@ UNBOUNDED, LONGER = "255/255", "longer aware pgd"
 
 
 def checks(rows: list[Row]) -> list[Header]:
-    """`rows` holds the screening, and the runs at other epsilons and budgets."""
+    """Check the attacker on each defence. `rows` holds the screening, and the runs at other epsilons and budgets."""
     return [
         {"defence": defence, "claim": claim, "passed": passed, "detail": detail}
         for defence in dict.fromkeys(row["defence"] for row in rows)

@@ -27,7 +27,7 @@ TUNING_EPSILONS = ("2/255", "8/255", "16/255")  # the span that the guard trains
 
 
 def as_defence(source: Any, policy: Policy, pool: EnvPool, name: str | None = None) -> StagedDefence:
-    """`source` may also be `file.py:name`, a baseline's name, or that name with a setting, as in `dead_band:16`."""
+    """Build a defence. `source` may also be `file.py:name` or a baseline, as in `dead_band` or `dead_band:16`."""
     if source is None or source == "none":
         return NO_DEFENCE
     if user_code.code_file(source):

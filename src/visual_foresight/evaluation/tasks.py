@@ -85,7 +85,7 @@ class Store:
         return self._folder / "files" / source.task.key / source.name if isinstance(source, Artifact) else source
 
     def work_folder(self, task: Task) -> Path:
-        """It outlasts a kill, so that training goes on from its checkpoint."""
+        """The folder that a task works in. It outlasts a kill, so that training resumes from its checkpoint."""
         return self._folder / "work" / task.key
 
     def _result_path(self, task: Task) -> Path:

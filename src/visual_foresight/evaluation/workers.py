@@ -120,7 +120,7 @@ def _start_worker(index: int, parent: int) -> None:
 
 
 class RayCluster:
-    """No folder is shared: files travel with the tasks. Every node needs this package installed."""
+    """Runs tasks on Ray. Files travel with the tasks, and every node needs this package installed."""
 
     room = 256  # each task that waits holds a copy of the user's parts
 

@@ -18,7 +18,7 @@ NUMPY_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(b
 
 
 class WholeStep(CoreStep):
-    """With what `Guard.step` does around the core: the env's layout, restarts, and the action really taken."""
+    """The core's step and what `Guard.step` adds: the env's layout, restarts, and the action really taken."""
 
     inputs = ("observation", "first", "executed", *STATE)
 

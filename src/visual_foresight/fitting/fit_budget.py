@@ -28,7 +28,7 @@ SANITY_CHECK_STEPS_A_MINUTE, MOST_SANITY_CHECK_STEPS = 150, 3000
 
 
 class FitBudget:
-    """With `steps`, no clock is read, so the same seed gives the same guard."""
+    """The budgets of `fit`'s parts. With `steps`, no clock is read, so the same seed gives the same guard."""
 
     def __init__(self, minutes: float, steps: int | None) -> None:
         self._total = Budget(minutes=minutes) if steps is None else Budget(steps)

@@ -52,7 +52,7 @@ def training_numerics(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """`matrix` with every singular value near 1, by five Newton-Schulz steps."""
+    """Bring every singular value of `matrix` near 1, by five Newton-Schulz steps."""
     scaled = matrix / matrix.abs().max().clamp_min(1e-30)  # the squares of tiny entries would give a norm of 0
     result: Tensor = scaled / (scaled.norm() + 1e-20)
     for _ in range(5):

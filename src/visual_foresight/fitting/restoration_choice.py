@@ -52,7 +52,7 @@ class HeldOutPlay:
     most_played: int  # steps, with and without the guard
 
     def choose(self, core: Core, has_time: Callable[[], bool]) -> tuple[Preset, Header]:
-        """`core`'s preset with that restoration, and what the choice rests on."""
+        """Return `core`'s preset with the strongest harmless restoration, and the trials behind that choice."""
         tried: list[Header] = []
         preset, chosen = replace(core.preset, recovery=ActOnDelivered()), None
         too_few = statistics.rate_interval([0], [len(self.recording)])[1] > HARMLESS_BOUND

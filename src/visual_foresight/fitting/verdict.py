@@ -42,7 +42,7 @@ def false_alarms(guard: Guard, held_out: Recording, noise: float) -> Header:
 
 
 def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Header:
-    """On a log nothing can be played, so there are no scores, and actions are compared instead."""
+    """Try the guard, clean and under attack. A log cannot be played, so there only actions are compared."""
     attacker = Attacker("square", "8/255", steps=QUERIES)
     if guard.policy.gives_gradients(pool.spec):
         attacker = Attacker("fgsm", "2/255", objective="worst")

@@ -38,7 +38,7 @@ FILLERS = ("is", "all", "data", "meta", "info", "buf", "buffer")
 
 
 class StoredArray:
-    """Only its header is read at first. Rows are best read in order, since a step back unpacks it from its start."""
+    """One array, read on demand. Read its rows in order, since a step back unpacks it from its start."""
 
     def __init__(self, path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
         self._path, self.name, self._file = path, member.filename.removesuffix(".npy"), archive.open(member)

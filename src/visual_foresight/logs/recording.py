@@ -72,7 +72,7 @@ class Recording:
         return np.fromfile(self.folder / STEPS, self._step_type, count=len(self))
 
     def add_episode(self, seed: int, frames: Iterable[Array], steps: Iterable[tuple[Any, float]], cut: bool) -> None:
-        """`frames` has one frame for each of `steps`. Each is written as it comes."""
+        """Append an episode. `frames` has one frame for each of `steps`, and each is written as it comes."""
         table = np.array(list(steps), self._step_type)
         contents: dict[str, Iterable[Array]] = {FRAMES: frames, STEPS: [table]}
         with writing(self.folder):

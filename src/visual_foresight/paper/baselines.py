@@ -20,7 +20,7 @@ DROPOUT_PASSES = (10, 20, 30)
 
 
 class Detectors:
-    """Without an autoencoder, foresight stands alone, or beside dropout if the agent has it."""
+    """One agent's detectors. Without an autoencoder, they are only foresight and, if the agent has it, dropout."""
 
     def __init__(self, guard: Guard, autoencoder: Path | None) -> None:
         self._guard, self.policy = guard, guard.policy

@@ -54,7 +54,7 @@ class ReconstructionError:
 
 @dataclass(frozen=True, kw_only=True)
 class ReconstructionDivergence(ActionDistance):
-    """Its second: how differently the policy acts on the reconstruction."""
+    """The second score of MagNet: how differently the policy acts on the reconstruction."""
 
     autoencoder: Autoencoder
 

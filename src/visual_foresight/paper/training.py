@@ -71,7 +71,7 @@ def network(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
 
 
 def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
-    """Every detector with a softmax gets the same choice of temperatures, and every one the same calibration."""
+    """Tune and calibrate the detectors. All get the same calibration, and the same choice of temperatures."""
     policy, sticky = load_policy(inputs["policy"]), EnvPool(settings["game"], PROTOCOL_STICKY)
     guard = calibrate(policy, sticky, inputs["predictor"], steps=settings["calibration_steps"])
     guard.save(work / GUARD)

@@ -14,7 +14,7 @@ def is_name(source: object) -> bool:
 
 
 def download(source: str) -> Path:
-    """`hf:owner/name/file` picks one file of several."""
+    """Download a repository's checkpoint. `hf:owner/name/file` picks one file of several."""
     with needs_extra("hub"):
         from huggingface_hub import snapshot_download
 

@@ -57,7 +57,7 @@ class Exported(nn.Module):
 
 
 def _for_cpu(path: Path) -> bytes:
-    """`torch.export.load` has no `map_location`, and fails where the device of the export is missing."""
+    """Rewrite the archive for the CPU. `torch.export.load` has no `map_location`, and needs the export's device."""
     with open_zip(path) as source, zipfile.ZipFile(result := io.BytesIO(), "w") as target:
         for name in source.namelist():
             data = source.read(name)

@@ -163,5 +163,5 @@ def _numbers(printed: str) -> list[float]:
 
 
 def _class_name(written: str) -> str:
-    """`<class 'torch.nn.modules.activation.GELU'>` to `GELU`."""
+    """Turn `<class 'torch.nn.modules.activation.GELU'>` into `GELU`."""
     return re.sub(r"^.*\.|'>$", "", written)

@@ -85,7 +85,7 @@ class CompactPredictor(nn.Module):
         return frames.median(0).values
 
     def start_by_keeping(self) -> None:
-        """For busy frames: training would otherwise push the whole gate that way at once, and overshoot."""
+        """Bias the gate towards keeping pixels. On busy frames, training would push it there at once and overshoot."""
         assert self.decoder.bias is not None
         nn.init.constant_(self.decoder.bias[: len(self.decoder.bias) // 2], KEEPING_LOGIT)
 

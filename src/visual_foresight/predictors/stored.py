@@ -58,7 +58,7 @@ def save_predictor(path: StrPath, predictor: Predictor, spec: Spec, env: Header,
 
 
 def load_predictor(path: StrPath) -> tuple[Network, Spec, Header]:
-    """From a predictor file, or out of a guard file."""
+    """Load a predictor from a predictor file or a guard file."""
     header, tensors = load_tensors(path, "predictor", "guard")
     with reading(path):
         predictor, spec = unpack_predictor(header, tensors)

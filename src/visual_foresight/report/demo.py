@@ -28,7 +28,7 @@ class Play:
 
 
 def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> str:
-    """`at_rest` is guarded play with no attack."""
+    """The demo's HTML. `at_rest` is guarded play with no attack."""
     guarded = plays["guarded"]
     change = np.array(guarded.delivered_frames, np.int16) - np.array(guarded.clean_frames)
     gain = max(1, 50 // max(1, int(np.abs(change).max())))

@@ -130,7 +130,7 @@ def _beats_baselines(study: Header) -> Finding:
 
 
 def _losses(lost: list[Header]) -> str:
-    """The games that are lost to one baseline under the same attacks are named together."""
+    """The games that are lost to one baseline under the same attacks, named together."""
     by_game = [
         place | {"attacks": ", ".join(each["attack"] for each in group)}
         for place, group in _grouped(lost, "baseline", "game")

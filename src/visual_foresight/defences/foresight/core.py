@@ -162,7 +162,7 @@ class Step(Response):
 
     @cached_property
     def score(self) -> Tensor:
-        """Infinite where the frame was lost or the evidence is NaN."""
+        """The anomaly score. It is infinite where the frame was lost or the evidence is NaN."""
         preset, evidence = self.core.preset, self.evidence
         score = ((evidence - evidence.new_tensor(preset.centres)) / evidence.new_tensor(preset.scales)).amax(1)
         return torch.where(self.context.usable & ~evidence.isnan().any(1), score, torch.inf)

@@ -15,7 +15,7 @@ LEAK = 0.05  # of the gradient passes a snapped pixel, or an attack from the cle
 
 
 def snapped(frame: Tensor, guess: Tensor, levels: Tensor | float, otherwise: Tensor) -> Tensor:
-    """`guess` wherever it is within `levels` gray levels of `frame`."""
+    """Take `guess` wherever it is within `levels` gray levels of `frame`, and `otherwise` elsewhere."""
     gap = frame - guess
     within = gap.detach().abs() < (levels + 0.5) / 255
     result = torch.where(within, guess, otherwise)

@@ -30,7 +30,7 @@ def threshold_for(scores: Array, rate: float) -> float:
 
 
 def with_threshold(preset: Preset, evidence: Array, rate: float) -> Preset:
-    """Each kind of evidence is scaled to take about the same share of the false alarms. One kind keeps its units."""
+    """Set the threshold for `rate`. Several kinds of evidence are scaled to share the false alarms evenly."""
     if (kinds := evidence.shape[1]) > 1:
         centres = np.median(evidence, axis=0)
         # Several steps should lie past each scale, or it is placed by chance. But with more than the rate allows,

@@ -17,7 +17,7 @@ class HeldRandomActions:
         self._steps_left = np.zeros(envs, np.int64)
 
     def override(self, greedy: NDArray[np.int64], share: float) -> NDArray[np.int64]:
-        """`greedy`, with random actions on `share` of the steps in the long run."""
+        """Replace the greedy actions with random ones, on `share` of the steps in the long run."""
         start_chance = share / (share + self._mean_length * (1 - share))
         starting = (self._steps_left == 0) & (self._rng.random(len(greedy)) < start_chance)
         if count := int(starting.sum()):

@@ -15,7 +15,7 @@ SHARES = (
 
 @dataclass(frozen=True)
 class Recipe:
-    """Each step of all the envs is followed by one update."""
+    """The settings of DQN training. Each step of all the envs is followed by one update."""
 
     games: int = 12  # envs that play at once
     batch: int = 32
@@ -51,7 +51,7 @@ class Recipe:
 
     @classmethod
     def of_run(cls, settings: Mapping[str, Any]) -> "Recipe":
-        """From the settings that an agent's file records. A method that they do not name was not used."""
+        """The recipe that an agent's file records. A method that the file does not name was not used."""
         known = {"gap_weight": 0.0, "action_sharing": 0.0, **settings}
         return cls(**{field.name: known[field.name] for field in fields(cls) if field.name in known})
 

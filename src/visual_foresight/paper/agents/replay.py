@@ -58,7 +58,7 @@ class Replay:
         return int(min(self._written, self._rows) * self._priority.shape[1])
 
     def add(self, frames: Array, ages: Array, actions: Array, rewards: Array, stops: Array) -> None:
-        """`ages` counts steps since each episode began; `stops` marks the steps that end the bootstrap."""
+        """Add one row. `ages` counts steps since each episode began; `stops` marks those that end the bootstrap."""
         row = self._written % self._rows
         # Rows whose stacks reach back to the one being overwritten can no longer be drawn.
         self._set_rows((row + np.arange(self._depth)) % self._rows, 0.0)
