@@ -117,7 +117,7 @@ def precision_by_recall(scores: Array, attacked: Array, fooled: Array) -> Array 
     """The precision at the first threshold that reaches each of a few evenly spaced recalls."""
     from sklearn.metrics import precision_recall_curve
 
-    counted = fooled | attacked
+    counted = fooled | ~attacked
     if not fooled.any() or attacked.all():
         return None
     precisions, recalls, _ = precision_recall_curve(fooled[counted], np.nan_to_num(scores[counted]))
@@ -129,7 +129,7 @@ def detection(scores: Array, attacked: Array, fooled: Array, alarms: Array) -> D
     """Positives are attacked steps whose action changed, negatives are unattacked steps; failed attacks are neither."""
     from sklearn.metrics import average_precision_score  # slow to import, and few runs need it
 
-    positives, negatives = scores[attacked & fooled], scores[attacked]
+    positives, negatives = scores[attacked & fooled], scores[~attacked]
     labels = np.arange(len(positives) + len(negatives)) < len(positives)
     defined = len(positives) >= FEWEST_POSITIVES and len(negatives) > 0
     ranked = np.nan_to_num(np.concatenate([positives, negatives]))
@@ -137,8 +137,8 @@ def detection(scores: Array, attacked: Array, fooled: Array, alarms: Array) -> D
         "average_precision": float(average_precision_score(labels, ranked)) if defined else None,
         "positives": len(positives),
         "negatives": len(negatives),
-        "failed_attacks": int((attacked & fooled).sum()),
+        "failed_attacks": int((attacked & ~fooled).sum()),
         "chance_level": share(labels),
         "recall": share(alarms[attacked & fooled]),
-        "alarms_on_negatives": share(alarms[attacked]),
+        "alarms_on_negatives": share(alarms[~attacked]),
     }
