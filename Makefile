@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 endif
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-slow test-cuda lint
+.PHONY: audits demo test test-slow test-cuda lint
 
 demo: $(VENV)/.installed
 	$(BIN)/foresight demo
@@ -25,6 +25,15 @@ test-slow: $(VENV)/.installed-dev
 test-cuda: $(VENV)/.installed-dev
 	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
 	$(BIN)/pytest tests/test_cuda.py
+
+# The screenings that docs/results.md shows.
+audits: $(VENV)/.installed
+	set -e; for game in chopper_command freeway ms_pacman pong seaquest; do \
+	  $(BIN)/foresight audit --policy zoo:$$game --env $$game --guard zoo:$$game --skip-paper \
+	    --episodes 3 --max-steps 200 --out runs/audit-$$game; \
+	  cp runs/audit-$$game/audit.json results/$$game; \
+	done
+	$(BIN)/python benchmarks/tables.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""The tables of whole games played by the shipped agents."""
+"""The tables of whole episodes played by the shipped agents."""
 
 from formatting import percent, retention, score, table, title
 from sharing import RESULTS
@@ -37,7 +37,7 @@ def _found(name: str) -> Header | None:
 
 
 def _worst(game: str, level: int, defence: str) -> Header | None:
-    """The lowest mean of the attacks that were played through whole games. A smaller epsilon lies within this one."""
+    """The lowest mean of the attacks that were played through whole episodes. A smaller epsilon lies within this one."""
 
     def played(each: int) -> list[Header]:
         return list(filter(None, (_found(f"{game}/{attack}-{each}_{defence}") for attack in ATTACKS)))
@@ -101,8 +101,8 @@ def over_titles() -> str:
 
 def returns() -> str:
     labels = {
-        "many-clean_none": "No attack, no guard, more games",
-        "many-clean_default": "No attack, `default`, more games",
+        "many-clean_none": "No attack, no guard, more episodes",
+        "many-clean_default": "No attack, `default`, more episodes",
         "random": "Random play",
         "clean_none": "No attack, no guard",
         "clean_default": "No attack, `default`",
@@ -116,7 +116,7 @@ def returns() -> str:
         if any(is_stored(f"{game}/{name}") for game in GAMES)
     ]
     counts = (len(stored(f"{game}/many-clean_default")["returns"]) for game in GAMES)
-    rows.insert(2, ["Games in those two rows", *map(str, counts)])
+    rows.insert(2, ["Episodes in those two rows", *map(str, counts)])
     clean, attacked, blind = (score(stored(f"pong/{name}")) for name in ("clean_paper", "fgsm-1_paper", "blind"))
     paper = f"In Pong, `paper` scores {clean} with no attack and {attacked} under FGSM."
     return table(["Score", *TITLES.values()], rows) + f"\n{paper} The blind control scores {blind}.\n"

@@ -17,6 +17,7 @@ def card(game: str) -> Header:
     return describe(zoo.PREFIX + game)
 
 
+AUDITED = [game for game in GAMES if (RESULTS / game / "audit.json").exists()]
 TITLES = {game: str(card(game)["game"]) for game in GAMES}
 
 
@@ -25,6 +26,15 @@ def weights(name: str, result: Header) -> dict[str, str]:
     files, unguarded = card(name.split("/")[0]), "returns" in result and not is_defended(result)
     kinds = ["agent"] if unguarded or "/noisy-" in name else ["agent", "guard"]
     return {kind: files[kind]["sha256"] for kind in kinds}
+
+
+@cache
+def audited(game: str) -> Header:
+    """What `make audits` wrote."""
+    audit = load_json(RESULTS / game / "audit.json", "audit")
+    if audit["weights"]["policy"] != card(game)["agent"]["sha256"]:
+        raise SystemExit(f"results/{game}/audit.json was measured with other weights. Run make audits.")
+    return audit
 
 
 def is_stored(name: str) -> bool:

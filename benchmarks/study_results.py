@@ -62,7 +62,7 @@ def _precision_table(victim: str, detectors: tuple[str, ...]) -> str:
         precisions = (both_surfaces(game, attack, name) for name in detectors)
         rows.append([f"{game}, {ATTACKS[attack]}", *by_eye, *precisions, counts])
     heading = ["AP", *["the paper, by eye"] * (victim == "usual"), *map(_label, detectors)]
-    return table([*heading, "chance; positives / negatives [distinct games]"], rows)
+    return table([*heading, "chance; positives / negatives [distinct episodes]"], rows)
 
 
 def study_detection() -> str:
@@ -87,7 +87,7 @@ def study_recovery() -> str:
         [f"{words}: {_label(name)}", *(score(found[game, name, ratio]) for game in games)]
         for words, ratio, name in shown
     ]
-    return table(["Score [distinct games]", *games], rows)
+    return table(["Score [distinct episodes]", *games], rows)
 
 
 def study_quality() -> str:
@@ -109,7 +109,7 @@ def study_training() -> str:
     def outcome(cell: Header) -> str:
         if "held_out" in cell:
             return f"held-out MSE {cell['held_out']['mse']:.2e}"
-        return f"score {points(cell['recent_training_score'])} in its last training games"
+        return f"score {points(cell['recent_training_score'])} in its last training episodes"
 
     trained = (cell for cell in _study()["preparation"] if {"held_out", "recent_training_score"} & set(cell))
     return table(["Trained", "Outcome"], ([cell["cell"].removesuffix(" 0"), outcome(cell)] for cell in trained))

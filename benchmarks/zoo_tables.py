@@ -1,21 +1,25 @@
-"""The tables of the shipped agents and guards, but for those of whole games under attack."""
+"""The tables of the shipped agents and guards, but for those of whole episodes under attack."""
 
 from itertools import product
 
 from formatting import percent, score, table, title
 from sharing import RESULTS
-from shipped import GAMES, TITLES, card, stored
+from shipped import AUDITED, GAMES, TITLES, audited, card, stored
 from zoo_cells import BURSTS, UNAWARE_ATTACKS
 from zoo_measures import DETECTORS
 
 from visual_foresight import zoo
 from visual_foresight.core.files import Header, load_json
+from visual_foresight.report.audit_figures import TITLES as TITLES_OF_DEFENCES
+from visual_foresight.report.leaderboard import leaderboard
 
 ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255", "frozen": "Frozen sensor"}
 
 
 def _screened(game: str) -> dict[tuple[str, str], Header]:
-    return {(row["attack"], row["defence"]): row for row in stored(f"{game}/screening-8")["screening"]["rows"]}
+    """Some games have only a stored screening, with fewer attacks on fewer defences."""
+    found = audited(game) if game in AUDITED else stored(f"{game}/screening-8")
+    return {(row["attack"], row["defence"]): row for row in found["screening"]["rows"]}
 
 
 def _losses(rows: dict[tuple[str, str], Header], attack: str, defence: str) -> str:
@@ -24,27 +28,42 @@ def _losses(rows: dict[tuple[str, str], Header], attack: str, defence: str) -> s
     return " → ".join(f"{row['action_loss']['mean']:.2f}" for row in faced)
 
 
+def worst_screened() -> str:
+    def worst(game: str, threat: str, defence: str) -> str:
+        (row,) = (each for each in leaderboard(audited(game)) if (each["threat"], each["defence"]) == (threat, defence))
+        return f"{row['action_loss']:.2f}" + f", {row['action_loss_attack']}" * (threat != "patch")
+
+    rows = [
+        [f"{threat}: {TITLES_OF_DEFENCES[defence].lower()}", *(worst(game, threat, defence) for game in AUDITED)]
+        for threat, defence in product(("L-inf 8/255", "patch"), ("none", "gray_levels", "dead_band", "default"))
+    ]
+    return table(["Highest action loss", *map(TITLES.__getitem__, AUDITED)], rows)
+
+
 def screening() -> str:
+    def cell(rows: dict[tuple[str, str], Header], attack: str) -> str:
+        if (attack, "default") not in rows:
+            return "not run"
+        return _losses(rows, attack, "default") + " •" * bool(rows[attack, "default"]["incidents"])
+
     games = [_screened(game) for game in GAMES]
     rows = [
-        [attack, *(_losses(each, attack, defence) + " •" * bool(each[attack, defence]["incidents"]) for each in games)]
+        [attack, *(cell(each, attack) for each in games)]
         for (attack, defence), row in games[0].items()
         if row["eps"] and defence == "default"
     ]
-    for baseline in ("dead_band", "gray_levels"):
-        rows.append(
-            [f"aware pgd on {title(baseline).lower()}", *(_losses(each, "aware pgd", baseline) for each in games)]
-        )
     return table(["Action loss", *TITLES.values()], rows)
 
 
 def checks() -> str:
-    found = [{each["claim"]: each for each in stored(f"{game}/screening-8")["checks"]} for game in GAMES]
-    rows = [
-        [claim, *("passed" if each[claim]["passed"] else f"**failed**: {each[claim]['detail']}" for each in found)]
-        for claim in found[0]
+    found = [(TITLES[game], check) for game in AUDITED for check in audited(game)["checks"]]
+    failed = [
+        f"- {game}, {TITLES_OF_DEFENCES[check['defence']].lower()}. {check['claim']}: {check['detail']}.\n"
+        for game, check in found
+        if not check["passed"]
     ]
-    return table(["Check on the attacker", *TITLES.values()], rows)
+    passed = f"{len(found) - len(failed)} of the {len(found)} checks on the attacker pass."
+    return passed + (" These fail:\n\n" + "".join(failed) if failed else "\n")
 
 
 def faults() -> str:
@@ -56,7 +75,7 @@ def faults() -> str:
     rows = [
         [f"{fault} {row['settings'].get('size', '')}".strip(), *(cell(each, fault) for each in games)]
         for (fault, defence), row in games[0].items()
-        if not row["eps"] and defence == "default"
+        if row["settings"]["burst"] and defence == "default"
     ]
     return table(["Fault and size", *TITLES.values()], rows)
 
@@ -104,7 +123,7 @@ def detection() -> str:
         ]
         for label, result in results.items()
     ]
-    counts = ["Chance", "Recall, `paper` / `default`", "Positives / negatives [distinct games]"]
+    counts = ["Chance", "Recall, `paper` / `default`", "Positives / negatives [distinct episodes]"]
     return table(["AP", *map(title, DETECTORS), *counts], rows)
 
 
@@ -115,7 +134,7 @@ def coverage() -> str:
 
     measured = load_json(RESULTS / "coverage.json", "result")
     rows = [[name, *map(cell, row)] for name, row in measured["rows"].items()]
-    return table(["Coverage [unbounded], by games", *map(str, measured["sizes"])], rows)
+    return table(["Coverage [unbounded], by episodes", *map(str, measured["sizes"])], rows)
 
 
 def prediction() -> str:

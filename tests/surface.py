@@ -41,6 +41,8 @@ def arguments(name, function):
     if isinstance(function, property) or (inspect.isclass(function) and issubclass(function, Exception)):
         return
     for place, each in enumerate(inspect.signature(function).parameters.values()):
+        if each.name == "self":
+            continue
         kind = f"at {place}" if each.kind is each.POSITIONAL_OR_KEYWORD else each.kind.description
         line = f"{name}: {each.name}, {kind}"
         yield from with_default(line, [last, each.name], each.default, each.default is not each.empty)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.attacks.epsilon import in_words, parse_epsilon
 from visual_foresight.core import user_code
@@ -27,6 +29,7 @@ from visual_foresight.evaluation.pace import policy_seconds
 from visual_foresight.evaluation.runner import Runner
 from visual_foresight.evaluation.sanity_check import FEWEST_TELLING_STEPS, sanity_check
 from visual_foresight.evaluation.seeds import seeds_for_testing
+from visual_foresight.evaluation.shipping import content_digest
 from visual_foresight.evaluation.target import Target
 from visual_foresight.evaluation.tasks import Store
 from visual_foresight.evaluation.workers import workers
@@ -145,7 +148,9 @@ def _run(audits: list[Audit], folder: Path, jobs: int | None, ray: str | None, u
         suffix = f" of {target.policy.source}" * (len(audits) > 1)
         weights["policy" + suffix] = policy_hash(target.policy, target.pool.spec)["sha256"]
         if BLIND in target.defences:
-            weights["guard" + suffix] = target.fingerprints["defences"]["default"]
+            core = target.defences["default"]
+            tensors = core.predictor.state_dict().values() if isinstance(core.predictor, nn.Module) else []
+            weights["guard" + suffix] = content_digest((list(tensors), core.threshold))
     if not (folder / RESULT).exists():
         if not Store(folder).is_begun():
             require_empty(folder)

@@ -74,7 +74,10 @@ def passes(attack: Header) -> float:
 
 
 def left_out(scale: Scale) -> list[str]:
-    notes = ["Restarts of pgd, other sizes of the patch and the faults, and every attack not named here."]
+    notes = [
+        "A patch whose place is searched for, or whose contents change. The fixed one that was run is far weaker.",
+        "Restarts of pgd, other sizes of the patch and the faults, and every attack not named here.",
+    ]
     if not scale.whole_games:
         notes[:0] = [
             f"Whole episodes: these were cut after {scale.max_steps} steps, so scores are coarse.",
