@@ -37,7 +37,7 @@ def _found(name: str) -> Header | None:
 
 
 def _worst(game: str, level: int, defence: str) -> Header | None:
-    """The lowest mean of the attacks that were played through whole episodes. A smaller epsilon lies within this one."""
+    """The lowest mean of the attacks that played whole episodes. A smaller epsilon lies within this one."""
 
     def played(each: int) -> list[Header]:
         return list(filter(None, (_found(f"{game}/{attack}-{each}_{defence}") for attack in ATTACKS)))
