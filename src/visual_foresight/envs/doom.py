@@ -84,6 +84,7 @@ class DoomEnv(gym.Env[Pixels, int]):
             game.load_config(str(Path(vizdoom.scenarios_path, "defend_the_center.cfg")))
             # By default, a doom2.wad in the working folder would take precedence.
             game.set_doom_game_path(str(Path(vizdoom.root_path, "freedoom2.wad")))
+            game.set_doom_config_path(os.devnull)
             game.set_window_visible(False)
             game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
             game.set_screen_format(vizdoom.ScreenFormat.RGB24)
