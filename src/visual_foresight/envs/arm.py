@@ -28,14 +28,14 @@ NOISE = 2.0  # the sensor's standard deviation, in gray levels
 LINK = 0.28
 TOLERANCE = 0.025  # the goal's radius less the puck's
 AREA = (-0.15, 0.22), (0.15, 0.40)  # the corners between which the puck and the goal are placed
-START_POSES = (0.1, 1.5), (1.0, 2.3)
-GOAL_DISTANCE, TIP_DISTANCE = 0.14, 0.08  # the least from the puck, at the start
+GOAL_DISTANCE = 0.14  # the least from the puck, at the start
+START_POSES = (-0.5, 2.55), (1.0, 2.75)  # folded clear of the area, so that the pose says nothing of the puck
 
 
 def tip_position(joints: Floats) -> Floats:
     """Where the arm's tip is on the table, for joint angles of shape (..., 2)."""
     angles = joints.cumsum(-1)
-    return LINK * np.stack([np.cos(angles).sum(-1), np.sin(angles).sum(-1)], -1)
+    return np.stack([LINK * np.cos(angles).sum(-1), LINK * np.sin(angles).sum(-1)], -1)
 
 
 def _wood(size: int) -> NDArray[np.uint8]:
@@ -103,7 +103,7 @@ def _renderer(thread: int) -> _Renderer:
     return renderer
 
 
-class ArmEnv(gym.Env[Observation, Floats]):
+class ArmEnv(gym.Env[Any, Floats]):
     """Push the red puck into the green goal. Only the camera shows where they are.
 
     An observation holds `camera`, a 96x96 RGB frame, and `joints`, the shoulder's and the elbow's angles in radians.
@@ -138,7 +138,7 @@ class ArmEnv(gym.Env[Observation, Floats]):
         joints = rng.uniform(*START_POSES)
         while True:
             puck, goal = rng.uniform(*AREA, (2, 2))
-            if math.dist(puck, goal) > GOAL_DISTANCE and math.dist(puck, tip_position(joints)) > TIP_DISTANCE:
+            if math.dist(puck, goal) > GOAL_DISTANCE:
                 break
         mujoco.mj_resetData(_model(), data)
         data.qpos[:2], data.qpos[2:4], data.mocap_pos[0, :2] = joints, puck, goal

@@ -40,7 +40,7 @@
       <geom type="cylinder" size="0.03 0.015"/>
       <geom type="box" pos="0.14 0 0" size="0.14 0.016 0.01"/>
       <body name="forearm" pos="0.28 0 -0.025">
-        <joint name="elbow" range="0.4 2.7"/>
+        <joint name="elbow" range="0.4 2.8"/>
         <geom class="motor" fromto="0 0 -0.012 0 0 0.045" size="0.022"/>
         <geom type="box" pos="0.14 0 0" size="0.14 0.011 0.008"/>
         <geom class="motor" fromto="0.28 0 -0.012 0.28 0 0.018" size="0.015"/>
