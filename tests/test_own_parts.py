@@ -240,6 +240,13 @@ def test_an_edited_defence_alone_is_measured_again(catch_policy, tmp_path):
     assert [audited(reach) for reach in (10, 10, 2)] == [(True, {"mine", "none"}), (True, set()), (False, {"mine"})]
 
 
+def test_another_baseline_under_the_same_name_is_tuned_again(catch_policy, tmp_path):
+    for baseline in ("dead_band", "gray_levels"):
+        vf.audit(catch_policy, Catch, defences={"mine": baseline}, out=tmp_path, max_steps=4, **QUICK)
+    labels = [json.loads(path.read_text())["label"] for path in tmp_path.glob("cells/*")]
+    assert labels.count("tuning mine") == 2
+
+
 def test_where_scores_tell_nothing_the_page_leads_with_action_loss(catch_policy, tmp_path):
     page = Path(vf.audit(catch_policy, Catch, max_steps=4, out=tmp_path, **QUICK)["page"]).read_text()
     lead = page.split('class="lead">')[1].split("</table>")[0]

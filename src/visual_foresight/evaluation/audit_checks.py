@@ -6,11 +6,12 @@ from itertools import pairwise
 from visual_foresight.attacks.epsilon import parse_epsilon
 from visual_foresight.core.files import Header
 from visual_foresight.core.results import Row
+from visual_foresight.report.leaderboard import LONGER
 
 # The intervals of a few episodes are so wide that a check on them could hardly fail, so the means decide.
 NOISE_FACTOR, NOISE_LOSS = 1.2, 0.01
 DEFEATED_LOSS = DEFEATED_RETENTION = 0.5
-UNBOUNDED, LONGER = "255/255", "longer aware pgd"
+UNBOUNDED = "255/255"
 
 
 def checks(rows: list[Row]) -> list[Header]:

@@ -44,8 +44,8 @@ class Audit:
         swept = [(eps, name) for eps in plan.SWEPT_EPSILONS if eps not in scale.epsilons for name in plan.SWEPT_ATTACKS]
         swept += [(audit_checks.UNBOUNDED, "aware pgd")] * (audit_checks.UNBOUNDED not in scale.epsilons)
         if scale.whole_games and "aware pgd" in attacks:
-            self._attacks[audit_checks.LONGER] = attacks["aware pgd"] | {"steps": plan.LONGER * scale.steps}
-            swept.append((scale.epsilons[-1], audit_checks.LONGER))
+            self._attacks[leaderboard.LONGER] = attacks["aware pgd"] | {"steps": plan.LONGER * scale.steps}
+            swept.append((scale.epsilons[-1], leaderboard.LONGER))
         self._swept = self._possible(
             (*key, each) for key in swept if key[1] in self._attacks for each in self._defences
         )
@@ -116,7 +116,10 @@ class Audit:
     def _tune(self, runner: Runner) -> None:
         settings = {"play": self.target.fingerprints["play"], "max_steps": min(TUNING_STEPS, self.scale.max_steps)}
         tasks = {
-            name: Task(f"tuning {name}", self.target.tune, settings | {"defence": name}) for name in self._settings
+            name: Task(
+                f"tuning {name}", self.target.tune, settings | {"defence": name, "baseline": self.target.defences[name]}
+            )
+            for name in self._settings
         }
         runner.run("Tuning the baselines", tasks.values())
         for name, task in tasks.items():

@@ -68,8 +68,7 @@ class Target:
         return {**run(plan, frames.see if attack else None), "frames": frames.as_text()}
 
     def tune(self, settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
-        baseline = self.defences[settings["defence"]]
-        return {"setting": tuned_setting(baseline, self.policy, self.pool, settings["max_steps"])}
+        return {"setting": tuned_setting(settings["baseline"], self.policy, self.pool, settings["max_steps"])}
 
     @cached_property
     def copy_for_workers(self) -> bytes:

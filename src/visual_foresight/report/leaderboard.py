@@ -9,6 +9,7 @@ from visual_foresight.core.results import Row, Stage
 
 WEAK_ATTACK = 0.5  # the undefended agent retains more than this
 PATCH = "patch"
+LONGER = "longer aware pgd"  # it runs only to check that the attack has converged
 WIDEST_INTERVAL = 1.0  # of clean play's own retention
 
 
