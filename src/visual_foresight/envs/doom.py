@@ -69,9 +69,11 @@ class DoomEnv(gym.Env[Pixels, int]):
         labels: Also report the visible objects, in `engine.get_state().labels`. This is slower.
     """
 
+    metadata = {"render_modes": [], "layout": "rgb-last"}  # noqa: RUF012
+
     def __init__(self, *, labels: bool = False) -> None:
         self.observation_space = gym.spaces.Box(0, 255, (HEIGHT, WIDTH, 3), np.uint8)
-        self.action_space = gym.spaces.Discrete(len(ACTIONS))
+        self.action_space = gym.spaces.Discrete(len(ACTIONS))  # type: ignore[assignment]
         self.action_names = list(ACTIONS)
         self.labels = labels
         self._engine: vizdoom.DoomGame | None = None  # started by the first reset
