@@ -132,8 +132,8 @@ def test_lossless_data_from_before_minaris_jpeg_flag_opens(tmp_path, monkeypatch
     frames = np.random.default_rng(0).integers(256, size=(17, 32, 32), dtype=np.uint8)
     log = save_minari(tmp_path, [(frames, np.zeros(16, int))], monkeypatch, Catch((32, 32)), jpeg_encoding=False)
     rewrite_metadata(log, "jpeg_encoding", minari_version="0.5.2")
-    (episode,) = open_log(log).episodes()
-    assert np.array_equal(episode.observations, frames[:-1])
+    (episode,) = open_log(log).episodes(())
+    assert np.array_equal(episode.observations["observations"], frames[:-1])
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("pyarrow")), reason="pyarrow is installed")

@@ -129,7 +129,7 @@ def test_a_changed_pixel_is_noticed_even_if_the_last_observation_is_not_needed(t
     np.savez(path := tmp_path / "a.npz", obs=np.zeros((4, 128, 128), np.uint8), actions=ACTIONS[:3])
     path.write_bytes(path.read_bytes().replace(bytes(9000), b"\1" * 9000, 1))
     with pytest.raises(vf.ForesightError, match="CRC"):
-        [np.asarray(episode.observations) for episode in open_log(path).episodes()]
+        [np.asarray(episode.observations["obs"]) for episode in open_log(path).episodes(["obs"])]
 
 
 def test_stacks_that_break_off_late_in_a_log_are_noticed(read):

@@ -12,21 +12,23 @@ FLAGS = ("ends", "continues", "starts", "step types")
 
 
 def episode_borders(path: Path, arrays: list[StoredArray], steps: int) -> tuple[Array, list[StoredArray]]:
-    """The first step of each episode but the first, and those of `arrays` that were not used."""
+    """Every marked border from 0 to `steps`, and those of `arrays` that are no marks."""
     marks = {each: found for each in arrays if (found := _borders(path, each, steps)) is not None}
     unused = [each for each in arrays if each not in marks]
-    borders = np.unique(np.concatenate([np.zeros(0, int), *marks.values()]))
-    if not borders.size and (suspects := [each.name for each in unused if _may_mark(each, steps)]):
-        raise FileError(
-            f"{path} has arrays that may mark episodes, under unknown names: {', '.join(suspects)}. "
-            "Add `dones`, which is true at the last step of each episode, or leave those arrays out."
-        )
     inner = {each.name: set(found.tolist()) - {0, steps} for each, found in marks.items()}
     for name, ours in inner.items():
         for other, theirs in inner.items():
             if ours and not ours & theirs and all(step + 1 in theirs for step in ours):
                 raise FileError(f"{name} and {other} in {path} end the episodes one step apart. Keep the right one.")
-    return borders[(borders > 0) & (borders < steps)], unused
+    return np.unique(np.concatenate([np.zeros(0, int), *marks.values()])), unused
+
+
+def refuse_unknown_marks(path: Path, unused: list[StoredArray], steps: int) -> None:
+    if suspects := [each.name for each in unused if _may_mark(each, steps)]:
+        raise FileError(
+            f"{path} has arrays that may mark episodes, under unknown names: {', '.join(suspects)}. "
+            "Add `dones`, which is true at the last step of each episode, or leave those arrays out."
+        )
 
 
 def _borders(path: Path, array: StoredArray, steps: int) -> Array | None:

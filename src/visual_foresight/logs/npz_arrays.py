@@ -85,6 +85,10 @@ class Rows:
     def shape(self) -> tuple[int, ...]:
         return self.length, *self.array.shape[1:]
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
     def __len__(self) -> int:
         return self.length
 
@@ -104,9 +108,14 @@ def stored_arrays(path: Path) -> list[StoredArray]:
         return [StoredArray(path, archive, each) for each in archive.infolist() if each.filename.endswith(".npy")]
 
 
-def roles_of(name: str) -> list[str]:
-    """`isLast`, `IS_LAST` and `data/is_last` are read alike. The shape tells `frames` from a counter called `frame`."""
+def words_of(name: str) -> list[str]:
+    """`isLast`, `IS_LAST` and `data/is_last` are read alike."""
     words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
     singular = (word.removesuffix("s") for word in words if word not in FILLERS)
-    joined = "".join(word for word in singular if word not in FILLERS)
+    return [word for word in singular if word not in FILLERS]
+
+
+def roles_of(name: str) -> list[str]:
+    """There may be several. The shape tells `frames` from a counter called `frame`."""
+    joined = "".join(words_of(name))
     return [role for role, pattern in ROLES.items() if joined and re.fullmatch(pattern, joined)]
