@@ -143,10 +143,10 @@ def test_what_a_zip_cannot_rebuild_is_refused_and_works_live(tmp_path, make, cau
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: model_of(RecurrentPPO, policy="CnnLstmPolicy"), "recurrent"),
+        (lambda: model_of(RecurrentPPO, gym.spaces.MultiDiscrete([2, 2]), "CnnLstmPolicy"), "MultiDiscrete actions"),
         (lambda: model_of(PPO, gym.spaces.MultiBinary(3)), "MultiBinary actions"),
         (lambda: PPO("MlpPolicy", "CartPole-v1", device="cpu"), "a pixel policy is needed"),
-        (lambda: PPO("MultiInputPolicy", Spaces(seen=gym.spaces.Dict(a=STEERING)), device="cpu"), "Dict.*single image"),
+        (lambda: PPO("MultiInputPolicy", Spaces(seen=gym.spaces.Dict(a=STEERING)), device="cpu"), "no image among"),
     ],
 )
 def test_what_cannot_be_guarded_is_refused_in_both_forms(tmp_path, make, cause):
