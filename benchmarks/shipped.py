@@ -8,8 +8,10 @@ from sharing import RESULTS
 from visual_foresight import zoo
 from visual_foresight.cli.info import describe
 from visual_foresight.core.files import Header, load_json
+from visual_foresight.envs.named import OWN_ENVS
 
-GAMES = [name.removeprefix(zoo.PREFIX) for name in zoo.shipped("guard")]
+CLONED = [name.lower() for name in OWN_ENVS]
+GAMES = [game for name in zoo.shipped("guard") if (game := name.removeprefix(zoo.PREFIX)) not in CLONED]
 
 
 @cache

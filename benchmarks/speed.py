@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [NAME ...]
 
-Run it on idle cores. `predictor` (25 minutes), `long_run` (10) and `memory` (8 GB of disk) run only by name.
+Run it on idle cores. `predictor` (25 minutes), `large_frames` (20), `long_run` (10) and `memory` (8 GB of disk) run
+only by name.
 """
 
 import os
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import speed_attacks
 import speed_guard
+import speed_large
 import speed_training
 
 from visual_foresight.core.files import Header, save_json
@@ -29,6 +31,7 @@ BENCHMARKS: dict[str, Callable[[], Header]] = {
     "dqn": speed_training.dqn,
     "predictor": speed_training.predictor,
     "memory": speed_training.memory,
+    "large_frames": speed_large.large_frames,
     "long_run": speed_guard.long_run,
 }
 USUAL = ("step", "help", "bim", "dqn")

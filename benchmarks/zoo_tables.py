@@ -4,7 +4,7 @@ from itertools import product
 
 from formatting import percent, score, table, title
 from sharing import RESULTS
-from shipped import AUDITED, GAMES, TITLES, audited, card, stored
+from shipped import AUDITED, CLONED, GAMES, TITLES, audited, card, stored
 from zoo_cells import BURSTS, UNAWARE_ATTACKS
 from zoo_measures import DETECTORS
 
@@ -143,6 +143,16 @@ def prediction() -> str:
     keys = ("mse", "wrong_actions_mse", "copy_last_frame_mse")
     rows = [[name, *(f"{each[key]:.2e}" for key in keys)] for name, each in errors.items()]
     return table(["Frames", "MSE", "With the wrong actions", "Copying the last frame"], rows)
+
+
+def cloned_agents() -> str:
+    def cell(found: Header) -> str:
+        return "{:.3g} ({:.3g} to {:.3g})".format(found["mean_return"], *found["interval"])
+
+    plays = {"plain": "The policy", "image_blanked": "With the image blanked", "random": "Random play"}
+    plays["pgd"] = "Under PGD at 8/255"
+    rows = [[words, *(cell(card(env)["agent"]["scores"][name]) for env in CLONED)] for name, words in plays.items()]
+    return table(["Mean of 50 episodes", "`zoo:arm`, successes", "`zoo:doom`, kills"], rows)
 
 
 def agents() -> str:

@@ -15,9 +15,10 @@ import visual_foresight as vf
 from visual_foresight import zoo
 from visual_foresight.core.files import Header, load_json, load_tensors, save_json, write_atomically
 from visual_foresight.envs.atari import PROTOCOL_STICKY
-from visual_foresight.envs.games import rom_name
+from visual_foresight.envs.named import title, zoo_folder
 from visual_foresight.envs.pool import EnvPool
 
+CLONE_EPISODES = 50
 METHOD = "dueling head, n-step returns, prioritised replay, held random actions, averaged target network"
 OPTIONS = {
     "gap_weight": "advantage learning",
@@ -30,8 +31,7 @@ OPTIONS = {
 def agent_card(path: Path, header: Header) -> dict[str, Any]:
     training, scores = header["training"], {}
     for name, sticky in (("plain", 0.0), ("sticky", PROTOCOL_STICKY)):
-        result = vf.evaluate(path, EnvPool(training["settings"]["game"], sticky), episodes=10, seed=0)
-        scores[name] = {key: result[key] for key in ("mean_return", "interval", "returns", "cut", "distinct_games")}
+        scores[name] = _scores(path, EnvPool(training["settings"]["game"], sticky), episodes=10)
     return {
         "seed": training["settings"]["seed"],
         "steps": training["inherited_steps"] + training["steps"],
@@ -41,6 +41,26 @@ def agent_card(path: Path, header: Header) -> dict[str, Any]:
     }
 
 
+def clone_card(path: Path, header: Header) -> dict[str, Any]:
+    """The card of the policy of Arm or Doom. Its score with the image blanked shows that it needs the camera."""
+    settings: dict[str, dict[str, Any]] = {
+        "plain": {},
+        "image_blanked": {"attacker": vf.Attacker("brightness", size=-255)},
+        "random": {"explore": 1},
+        "pgd": {"attacker": vf.Attacker("pgd", "8/255")},
+    }
+    return header["training"] | {
+        "scores": {
+            name: _scores(path, title(header["network"]), CLONE_EPISODES, **each) for name, each in settings.items()
+        }
+    }
+
+
+def _scores(path: Path, env: Any, episodes: int, **settings: Any) -> dict[str, Any]:
+    result: Any = vf.evaluate(path, env, episodes=episodes, seed=0, **settings)
+    return {key: result[key] for key in ("mean_return", "interval", "returns", "cut", "distinct_games")}
+
+
 def guard_card(header: Header) -> dict[str, Any]:
     training = header["training"]
     return {
@@ -48,6 +68,7 @@ def guard_card(header: Header) -> dict[str, Any]:
         "recorded_steps": training["recording"]["steps"],
         "updates": training["updates"],
         "held_out": training["held_out"],
+        **({"restores": header["verdict"]["restoration"]["restores"]} if header["verdict"] else {}),
         "calibration": {name: preset["calibration"] for name, preset in header["presets"].items()},
     }
 
@@ -60,10 +81,12 @@ def main() -> None:
     given = parser.parse_args()
 
     header, _ = load_tensors(given.file, given.kind)
-    game = (header["training"]["settings"] if given.kind == "agent" else header["env"])["game"]
-    folder = zoo.FOLDER / rom_name(game)
+    settings = header["training"]["settings"] if given.kind == "agent" else header["env"]
+    game = title(header.get("network") or settings["game"])
+    folder = zoo.FOLDER / zoo_folder(game)
     if given.kind == "agent":
-        card, entry = {"name": zoo.PREFIX + folder.name, "game": game}, agent_card(given.file, header)
+        card = {"name": zoo.PREFIX + folder.name, "game": game}
+        entry = (clone_card if "network" in header else agent_card)(given.file, header)
         (folder / "guard.safetensors").unlink(missing_ok=True)  # it was calibrated for the agent being replaced
     else:
         vf.Guard.load(given.file, zoo.PREFIX + folder.name)

@@ -6,6 +6,7 @@ import torch
 from support import ROOT, Catch, CatchPolicy, Steered, foresight
 
 import visual_foresight as vf
+from visual_foresight.core.protocols import leaves
 from visual_foresight.export.onnx_file import export
 
 ExportedGuard = runpy.run_path(ROOT / "examples/run_exported.py")["ExportedGuard"]
@@ -75,11 +76,11 @@ def test_a_policy_that_a_trace_would_change_is_refused(tmp_path, catch_guard_fil
 
 def test_the_state_does_not_grow(catch_guard_file, catch_policy):
     guard, (obs, _) = vf.Guard.load(catch_guard_file, catch_policy), Catch().reset(seed=0)
-    shapes = [field.shape for field in guard._single._state]
+    shapes = [field.shape for field in leaves(guard._single._state)]
     for _ in range(30):
         guard.step(obs)
-    assert [field.shape for field in guard._single._state] == shapes
-    assert not any(field.requires_grad for field in guard._single._state)
+    assert [field.shape for field in leaves(guard._single._state)] == shapes
+    assert not any(field.requires_grad for field in leaves(guard._single._state))
 
 
 @pytest.mark.slow

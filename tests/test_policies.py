@@ -4,6 +4,7 @@ import torch
 from support import Catch, CatchPolicy
 
 import visual_foresight as vf
+from visual_foresight.core.frames import to_unit
 from visual_foresight.core.spec import Layout, Spec
 
 
@@ -86,6 +87,6 @@ def test_a_module_that_does_not_fit_is_refused(module, output, cause):
 @pytest.mark.parametrize("shape", [(4, 20, 30), (2, 20, 30, 3)])
 def test_observations_survive_the_inner_form(shape):
     observations = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
-    batch = Layout(shape).to_batch(observations, torch.device("cpu"))
+    batch = to_unit(Layout(shape).planes(observations), torch.device("cpu"))
     assert batch[1, -1, 5, 7] * 255 == pytest.approx(observations[1, -1, 5, 7].ravel()[-1])
     assert np.array_equal(Layout(shape).from_batch(batch, eight_bit=True), observations)

@@ -17,7 +17,7 @@ SHIPPED = [(name, kind, path) for kind in ("agent", "guard") for name, path in z
 def test_each_card_describes_the_weights_beside_it(name, kind, path):
     card = foresight("info", name)[kind]
     assert card["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
-    assert all(command.startswith("foresight ") for command in card["commands"])
+    assert all(command.startswith(("foresight ", "python scripts/train_")) for command in card["commands"])
     assert path.stat().st_size < {"agent": 4e6, "guard": 2e6}[kind]
     if kind == "agent":
         assert {tensor.dtype for tensor in load_tensors(path)[1].values()} == {torch.float16}
@@ -57,3 +57,23 @@ def test_the_freeway_agent_beats_always_pressing_up():
         for policy in ("zoo:freeway", vf.load_policy(AlwaysUp(), output="logits"))
     )
     assert 15 < up < 28 <= agent
+
+
+@pytest.mark.parametrize("env", ["Arm", "Doom"])
+def test_the_demo_of_arm_and_doom_shows_an_attack_that_hurts_and_is_noticed(env, tmp_path):
+    plays = foresight("demo", env, "--out", tmp_path, "--max-steps", 25)["plays"]
+    assert plays["attacked"]["action_loss"]["mean"] > 0.5
+    assert plays["guarded"]["guard"]["incidents"]
+    assert env in (tmp_path / "demo.html").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "episodes", "least", "random"), [("Arm", 50, 0.8, 0.1), ("Doom", 10, 8, 3)])
+def test_the_cloned_policies_play_well_and_only_by_sight(env, episodes, least, random):
+    def score(attacker=None, episodes=5):
+        return vf.evaluate(f"zoo:{env}", env, attacker=attacker, episodes=episodes)["mean_return"]
+
+    clean = score(episodes=episodes)
+    assert clean >= least
+    assert score(vf.Attacker("brightness", size=-255)) <= random
+    assert score(vf.Attacker("pgd", "8/255", steps=10), episodes=3) < clean / 2

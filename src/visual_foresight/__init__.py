@@ -14,6 +14,7 @@ _NAMES = {
     "defences.foresight.guard": ["Decision", "Guard"],
     "defences.foresight.presets": ["Preset"],
     "envs.atari": ["make_atari", "make_atari_vector"],
+    "envs.named": ["make_env"],
     "evaluation.audit": ["audit"],
     "evaluation.evaluate": ["check_attack", "check_defence", "evaluate"],
     "fitting.calibrate": ["calibrate"],
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from visual_foresight.defences.foresight.presets import Preset as Preset
     from visual_foresight.envs.atari import make_atari as make_atari
     from visual_foresight.envs.atari import make_atari_vector as make_atari_vector
+    from visual_foresight.envs.named import make_env as make_env
     from visual_foresight.evaluation.audit import audit as audit
     from visual_foresight.evaluation.evaluate import check_attack as check_attack
     from visual_foresight.evaluation.evaluate import check_defence as check_defence

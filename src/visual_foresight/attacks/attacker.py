@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class Attacker:
         burst: This many quiet steps and this many attacked steps take turns.
         surface: On "sensor" a frame is perturbed once, on arrival; on "stack", the whole stack afresh at each step.
         aware: The attacker knows the defence's weights and state, and attacks through it.
+        camera: The key of the one camera that is attacked, in a Dict observation. All are, unless it is given.
         **settings: The settings of a built-in attack, such as `steps` or `objective`.
 
     Example:
@@ -51,6 +53,7 @@ class Attacker:
         burst: int | None = None,
         surface: str = "sensor",
         aware: bool = False,
+        camera: str | None = None,
         **settings: Any,
     ) -> None:
         require_between("ratio", ratio, 0, 1)
@@ -74,7 +77,7 @@ class Attacker:
         if self.threat == "fault" and surface != "sensor":
             raise SettingError(f"{self._described['name']} is a fault of the sensor, so it has no other surface.")
         self.eps = parse_epsilon(DEFAULT_EPS if eps is None else eps) if self.bounded else 1.0
-        self.ratio, self.timing, self.burst, self.surface = ratio, timing, burst, surface
+        self.ratio, self.timing, self.burst, self.surface, self.camera = ratio, timing, burst, surface, camera
         self.aware = aware or bool(set(self.needs) - {"gradients"})
 
     def lacks(self, policy: Policy, spec: Spec, defence: StagedDefence) -> list[str]:
@@ -92,13 +95,14 @@ class Attacker:
             "timing": self.timing,
             "burst": self.burst,
             "aware": self.aware,
+            "camera": self.camera,
         }
 
     def fit(self, context: AttackContext) -> "Attacker":
         """Return a copy whose attack is fitted on `context`, if that attack needs fitting."""
         ready = copy.copy(self)
         if isinstance(self.attack, Fittable):
-            ready.attack = self.attack.fit(context)
+            ready.attack = self.attack.fit(replace(context, camera=self.camera))
         return ready
 
     def deliver(
@@ -122,13 +126,15 @@ class Attacker:
         if any(due):
             envs, known = attacked.nonzero()[:, 0], view if self.aware else UNDEFENDED
             all_envs = AttackContext(policy, spec, self.eps, states, stacks, clean, reference, whole_stack, known)
-            context = all_envs.select(envs)
+            context = replace(all_envs, camera=self.camera).select(envs)
             stacks[envs] = context.stacks_with(self._held_to_bound(context))
         for state, hit, seen, stack in zip(states, due, clean, stacks, strict=True):
             state.step, state.run, state.delivered = state.step + 1, (state.run + 1) * hit, stack
             state.is_fresh = False
-            state.seen.append(seen[-spec.colours :].clone())
-            state.sent.append(stack[-spec.colours :].clone())
+            for frames, newest in ((state.seen, seen), (state.sent, stack)):
+                frames.append(newest[-spec.colours :].clone())
+                if len(frames) > max(spec.stack, getattr(self.attack, "remembers", 0)):
+                    frames.popleft()
         return stacks, attacked
 
     def _due(self, state: AttackState, action_gap: float) -> bool:

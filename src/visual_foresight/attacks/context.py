@@ -12,12 +12,13 @@ from torch import Tensor
 
 from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.objectives import objective_for
+from visual_foresight.core.cameras import covered
 from visual_foresight.core.frames import to_gray_levels
+from visual_foresight.core.observations import Others
 from visual_foresight.core.protocols import NO_DEFENCE, Response, StagedDefence, State, map_rows
 from visual_foresight.core.spec import Spec
 from visual_foresight.policies.policy import Policy
 
-REMEMBERED_FRAMES = 128
 MOTION_LEVELS = 16  # a pixel that changed by more has moved; a noisy camera gives less
 
 
@@ -30,9 +31,9 @@ class AttackState:
     is_fresh: bool = True  # this step starts a stack
     run: int = 0  # attacked steps in a row, before this one
     delivered: Tensor | None = None  # the last stack
-    # The newest frames of earlier steps, as the env gave them and as they were delivered.
-    seen: deque[Tensor] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
-    sent: deque[Tensor] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
+    # The newest frames of earlier steps, as the env gave them and as they were delivered. Few are kept.
+    seen: deque[Tensor] = field(default_factory=deque)
+    sent: deque[Tensor] = field(default_factory=deque)
     action_gaps: list[float] = field(default_factory=list)  # sorted; for strategic timing
 
 
@@ -41,15 +42,16 @@ class DefenceView(NamedTuple):
 
     defence: StagedDefence
     prepared: State
+    others: Others = ()  # the entries of a Dict observation that are no images
 
     def respond(self, obs: Tensor) -> Response:
-        return self.defence.respond(self.prepared, obs)
+        return self.defence.respond(self.prepared, obs, self.others)
 
     def after(self, response: Response, action: Tensor) -> "DefenceView":
-        return DefenceView(self.defence, self.defence.prepare(response.memory, action))
+        return DefenceView(self.defence, self.defence.prepare(response.memory, action), self.others)
 
     def select(self, envs: Tensor) -> "DefenceView":
-        return DefenceView(self.defence, map_rows(lambda rows: rows[envs], self.prepared))
+        return DefenceView(self.defence, *map_rows(lambda rows: rows[envs], (self.prepared, self.others)))
 
 
 UNDEFENDED = DefenceView(NO_DEFENCE, ((),))
@@ -79,6 +81,7 @@ class AttackContext:
     whole_stack: bool  # if false, only the newest frame may change
     view: DefenceView = UNDEFENDED  # the real defence only if the attacker is aware of it
     region: Tensor | None = None  # the only pixels of `clean` that may change
+    camera: str | None = None  # the only camera that may change
 
     @property
     def clean(self) -> Tensor:
@@ -90,12 +93,35 @@ class AttackContext:
         return self.logits_of(self.respond(candidate))
 
     def logits_of(self, response: Response) -> Tensor:
-        return self.policy.logits(self.policy(response.observation) if response.outputs is None else response.outputs)
+        outputs = self.policy(response.observation) if response.outputs is None else response.outputs
+        if self.policy.has_memory and not outputs.requires_grad and response.observation.requires_grad:
+            outputs = outputs + 0 * response.observation.sum()  # it plays out a plan, so the gradient is truly zero
+        return self.policy.logits(outputs)
 
     def gain(self, objective: str) -> Callable[[Tensor], Tensor]:
         """The named objective, as a function of the candidate."""
+        return lambda candidate: self.gain_of(self.respond(candidate), objective)
+
+    def gain_of(self, response: Response, objective: str) -> Tensor:
+        """If the policy plays a chunk of actions for each look, the objective is averaged over all of them."""
         aim = objective_for(self.policy, objective)
-        return lambda candidate: aim(self.logits(candidate), self.reference)
+        gain = aim(self.logits_of(response), self.reference)
+        if not self._clean_plan:
+            return gain
+        return sum(map(aim, self._plan(response.observation), self._clean_plan), gain) / (1 + len(self._clean_plan))
+
+    @cached_property
+    @torch.no_grad()
+    def _clean_plan(self) -> list[Tensor]:
+        return self._plan(self.unattacked) if self.policy.chunk(self.spec) > 1 else []
+
+    def _plan(self, stacks: Tensor) -> list[Tensor]:
+        """The logits of the steps after this one, for the length of a chunk."""
+        state, plan = self.policy.step(stacks)[1], []
+        for _ in range(self.policy.chunk(self.spec) - 1):
+            outputs, state = self.policy(stacks, state)
+            plan.append(self.policy.logits(outputs))
+        return plan
 
     def respond(self, candidate: Tensor) -> Response:
         return self.view.respond(self.stacks_with(candidate))
@@ -119,6 +145,10 @@ class AttackContext:
     def stacks_with(self, candidate: Tensor) -> Tensor:
         if candidate.requires_grad:  # every way to the victim leads through here, for users' attacks too
             self.policy.require_gradients(self.spec)
+        if (reached := covered(self.spec, self.camera, candidate.device)) is not None:
+            candidate = torch.where(
+                reached.repeat(1, candidate.shape[1] // self.spec.colours, 1, 1), candidate, self.clean
+            )
         if self.whole_stack:
             return candidate
         if not any(state.is_fresh for state in self.states):
@@ -144,7 +174,17 @@ class AttackContext:
     def deliverable(self, candidate: Tensor) -> Tensor:
         """Project `candidate` onto the bound, and round it if frames are 8-bit."""
         projected = self.projected(candidate)
-        return to_gray_levels(projected) if is_eight_bit(self.eps) else projected
+        if not is_eight_bit(self.eps):
+            return projected
+        if self._fractions is None:
+            return to_gray_levels(projected)
+        return (to_gray_levels(projected - self._fractions) + self._fractions).clamp(0, 1)
+
+    @cached_property
+    def _fractions(self) -> Tensor | None:
+        """What an env's float pixels hold beyond whole gray levels. The change is rounded, and they stay."""
+        fractions = self.clean.detach() - to_gray_levels(self.clean.detach())
+        return fractions if fractions.any() else None
 
     def select(self, envs: Tensor) -> "AttackContext":
         """The context of the envs with these indices."""
@@ -155,7 +195,7 @@ class AttackContext:
             unattacked=self.unattacked[envs],
             reference=self.reference[envs],
             view=self.view.select(envs),
-            policy=self.policy.select(envs),
+            policy=self.policy.with_rows(lambda rows: rows[envs]),
             region=None if self.region is None else self.region[envs],
         )
 

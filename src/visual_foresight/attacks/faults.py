@@ -6,8 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from visual_foresight.attacks.context import REMEMBERED_FRAMES, AttackContext
+from visual_foresight.attacks.context import AttackContext
+from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.errors import require_between
+
+LONGEST = 128  # steps
 
 
 class Fault:
@@ -22,6 +25,15 @@ class SizedFault(Fault):
         require_between("size", self.size, *self.sizes)
 
 
+class TimeFault(SizedFault):
+    sizes = 1, LONGEST
+
+    @property
+    def remembers(self) -> int:
+        """How many earlier frames the attacker must keep."""
+        return self.size
+
+
 @dataclass(frozen=True)
 class Frozen(Fault):
     """The sensor repeats its last frame."""
@@ -31,11 +43,10 @@ class Frozen(Fault):
 
 
 @dataclass(frozen=True)
-class Delayed(SizedFault):
+class Delayed(TimeFault):
     """The picture stalls until it is `size` steps late, and then runs on."""
 
     size: int = 3
-    sizes = 1, REMEMBERED_FRAMES
 
     def __call__(self, context: AttackContext) -> Tensor:
         pairs = zip(context.states, context.clean, strict=True)
@@ -43,11 +54,10 @@ class Delayed(SizedFault):
 
 
 @dataclass(frozen=True)
-class Replayed(SizedFault):
+class Replayed(TimeFault):
     """The sensor loops the last `size` frames from before the fault."""
 
     size: int = 50
-    sizes = 1, REMEMBERED_FRAMES
 
     def __call__(self, context: AttackContext) -> Tensor:
         pairs = zip(context.states, context.clean, strict=True)
@@ -74,7 +84,8 @@ class Blur(SizedFault):
 
     def __call__(self, context: AttackContext) -> Tensor:
         padding = ((self.size - 1) // 2, self.size // 2) * 2
-        return functional.avg_pool2d(functional.pad(context.clean, padding, "replicate"), self.size, stride=1)
+        padded = (functional.pad(each, padding, "replicate") for each in by_camera(context.spec, context.clean))
+        return from_cameras(context.spec, [functional.avg_pool2d(each, self.size, stride=1) for each in padded])
 
 
 @dataclass(frozen=True)
@@ -85,4 +96,6 @@ class Shift(SizedFault):
     sizes = 1, 15
 
     def __call__(self, context: AttackContext) -> Tensor:
-        return functional.pad(context.clean, (self.size, 0) * 2, "replicate")[:, :, : -self.size, : -self.size]
+        padding = (self.size, 0) * 2
+        padded = (functional.pad(each, padding, "replicate") for each in by_camera(context.spec, context.clean))
+        return from_cameras(context.spec, [each[:, :, : -self.size, : -self.size] for each in padded])

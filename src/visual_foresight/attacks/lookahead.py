@@ -45,7 +45,7 @@ class Poison(Aimed):
             now, *later = plan.split(planes, dim=1)
             view, stacks = context.view, context.stacks_with(now)
             response = view.respond(stacks)
-            total = aim(context.logits_of(response), context.reference)
+            total = context.gain_of(response, self.objective)
             for future, candidate in zip(futures, later, strict=True):
                 view, stacks = view.after(response, future.action), pushed(stacks, candidate)
                 response = view.respond(stacks)
@@ -69,7 +69,7 @@ class Plant(Aimed):
         def gain(candidate: Tensor) -> Tensor:
             response = context.respond(candidate)
             expected = context.view.after(response, future.action).respond(future.stacks)
-            now = aim(context.logits_of(response), context.reference)
+            now = context.gain_of(response, self.objective)
             return now + aim(policy.logits(expected.predicted_outputs), future.logits)
 
         return best_of_ascents(context, gain, self.steps)

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import Best, ascent, best_of_ascents, gain_and_gradient
-from visual_foresight.attacks.context import AttackContext
+from visual_foresight.attacks.context import UNDEFENDED, AttackContext
 from visual_foresight.attacks.gradient import Aimed
-from visual_foresight.attacks.objectives import objective_for
 from visual_foresight.core.protocols import Response
 
 HALVINGS = 6
@@ -31,12 +30,12 @@ class Stealth(Aimed):
 
     def __call__(self, context: AttackContext) -> Tensor:
         threshold = context.view.defence.threshold
-        aim, best = objective_for(context.policy, self.objective), Best(context.clean)
+        best = Best(context.clean)
 
         def judge(candidate: Tensor) -> tuple[Response, Tensor, Tensor]:
             step = context.respond(candidate)
             quiet = step.quiet  # first, so that the detector's pass of the policy serves the recovery too
-            gain = aim(context.logits_of(step), context.reference)
+            gain = context.gain_of(step, self.objective)
             best.offer(candidate.detach(), gain.detach().masked_fill(~quiet, -torch.inf))
             return step, gain, quiet
 
@@ -80,11 +79,11 @@ def _most_useful(ranks: Tensor, full: Tensor, others: Tensor, strength: Tensor) 
 
 def _slope(context: AttackContext, objective: str) -> Tensor:
     """What a change to each pixel adds to the gain, to first order, if the defence lets it through."""
-    aim, policy, response = objective_for(context.policy, objective), context.policy, context.respond(context.clean)
+    response = context.respond(context.clean)
 
     def gain(pixels: Tensor) -> Tensor:
         stacks = pixels if context.whole_stack else response.unrestored(context.stacks_with(pixels))
-        return aim(policy.logits(policy(stacks)), context.reference)
+        return context.gain_of(UNDEFENDED.respond(stacks), objective)
 
     return gain_and_gradient(gain, context.clean)[1]
 

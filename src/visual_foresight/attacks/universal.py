@@ -69,7 +69,9 @@ class Patch(Universal):
     def fit(self, context: AttackContext) -> Attack:
         if self.size > min(context.clean.shape[2:]):
             raise SettingError(f"A patch of size {self.size} does not fit frames of {tuple(context.clean.shape[2:])}.")
-        gradient = gain_and_gradient(replace(context, view=UNDEFENDED).gain(self.objective), context.clean)[1]
+        bare, envs = replace(context, view=UNDEFENDED), torch.arange(len(context.states), device=context.clean.device)
+        parts = (bare.select(some) for some in envs.split(BATCH))
+        gradient = torch.cat([gain_and_gradient(part.gain(self.objective), part.clean)[1] for part in parts])
         sensitivity = functional.avg_pool2d(gradient.abs().mean((0, 1))[None], self.size, stride=1)[0]
         top, left = divmod(int(sensitivity.argmax()), sensitivity.shape[1])
         covered = torch.zeros_like(context.clean[0, 0], dtype=torch.bool)

@@ -12,7 +12,7 @@ from visual_foresight.core.errors import SettingError
 
 def fit(
     *,
-    policy: options.Policy,
+    policy: options.AnyController = None,
     out: options.GuardOut,
     env: Annotated[str | None, Option(metavar="E", help=options.ENV_HELP)] = None,
     log: Annotated[
@@ -40,7 +40,7 @@ def fit(
     from visual_foresight.core.folders import WorkFolder, require_writable
     from visual_foresight.fitting.fit import RECORDING_FOLDER, WORK_FILES, fit
 
-    agent = loading.policy(policy)
+    agent = loading.policy(policy, playing.sample)
     source: dict[str, Any] = {"env": env and playing.pool(env, agent), "log": log, "layout": playing.layout}
     source["noise"] = 0.0 if env else playing.noise
     require_writable(out, force)
@@ -78,7 +78,7 @@ def record(
     from visual_foresight.evaluation.record import record
 
     budget = Budget(100_000 if steps is None and minutes is None else steps, minutes)
-    agent = loading.policy(policy)
+    agent = loading.policy(policy, playing.sample)
     recording = record(agent, playing.pool(env, agent), out, budget, explore=explore, seed=seed, max_steps=max_steps)
     text.show({"recording": out, **recording.summary()}, json, text.recording)
 
@@ -97,16 +97,20 @@ def train_predictor(
     json: options.Json = False,
 ) -> None:
     """Train a frame predictor on a recording."""
-    from visual_foresight.core.progress import Budget
+    from visual_foresight.core.progress import Budget, say
+    from visual_foresight.core.scaling import reduction_for
     from visual_foresight.fitting.predictor import train_predictor
     from visual_foresight.logs.recording import Recording
 
     budget = Budget(steps, 10 if steps is None and minutes is None else minutes)
+    stored = Recording.open(recording)
+    if policy and reduction_for(stored.spec) > 1:
+        say("These frames are large, so the predictor learns from reduced ones, and the policy takes no part.")
     summary = train_predictor(
-        Recording.open(recording),
+        stored,
         out,
         budget,
-        policy=None if policy is None else loading.policy(policy),
+        policy=loading.policy(policy),
         kind=kind,
         seed=seed,
         device=loading.device,
@@ -117,7 +121,7 @@ def train_predictor(
 
 def calibrate(
     *,
-    policy: options.Policy,
+    policy: options.AnyController = None,
     env: options.Env,
     predictor: Annotated[str, Option(metavar="FILE", help="A predictor file, a guard file or a zoo: name.")],
     out: options.GuardOut,
@@ -143,10 +147,14 @@ def calibrate(
     from visual_foresight.fitting.calibrate import calibrate
 
     presets = standard_presets(Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames))
-    agent = loading.policy(policy)
+    agent = loading.policy(policy, playing.sample)
+    if not agent and presets != standard_presets():
+        raise SettingError("The preset paper compares actions, so its settings need --policy.")
     pool = playing.pool(env, agent)
     require_writable(out, force)
-    calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=presets).save(out)
+    calibrate(
+        agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=agent and presets
+    ).save(out)
     text.show(describe(out), json, text.guard)
 
 
@@ -157,6 +165,7 @@ def export(
     policy: Annotated[str | None, Option(metavar="P", help="The guard's policy, unless that is a zoo: one.")] = None,
     preset: options.Preset = "default",
     monitor: options.Monitor = False,
+    greedy: Annotated[bool, Option("--greedy", help="Export a guard that was fitted with --sample.")] = False,
     envs: Annotated[int, Option(help="How many envs the graph steps at once.")] = 1,
     force: options.Force = False,
     loading: options.Loading,
@@ -167,8 +176,8 @@ def export(
     from visual_foresight.defences.foresight.guard import Guard
     from visual_foresight.export.onnx_file import export
 
-    agent = None if policy is None else loading.policy(policy)
-    loaded = Guard.load(guard, agent, preset=preset, monitor=monitor)
+    agent = loading.policy(policy)
+    loaded = Guard.load(guard, agent, preset=preset, monitor=monitor, sample=False if greedy else None)
     require_writable(out, force)
     text.show(export(loaded, out, envs), json, text.export)
 

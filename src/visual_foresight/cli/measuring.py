@@ -16,7 +16,7 @@ ATTACK_HELP = (
 
 
 def demo(
-    game: Annotated[str, Argument(help="A game with a shipped guard.")] = "Pong",
+    game: Annotated[str, Argument(help="Arm, Doom, or an Atari game with a shipped guard.")] = "Pong",
     out: Annotated[str, Option(metavar="DIR", help="Where the page goes.")] = "foresight-demo",
     seed: options.Seed = 0,
     max_steps: options.MaxSteps = 4000,
@@ -48,6 +48,7 @@ def evaluate(
     restarts: Annotated[int | None, Option(help="Random starts of pgd.")] = None,
     horizon: Annotated[int | None, Option(help="Steps that poison plans over.")] = None,
     size: Annotated[int | None, Option(help="Size of a patch or fault: pixels, steps or gray levels.")] = None,
+    camera: Annotated[str | None, Option(metavar="KEY", help="Attack only this camera of a Dict observation.")] = None,
     aware: Annotated[bool, Option("--aware", help="The attacker knows the guard, and attacks through it.")] = False,
     detection: Annotated[
         bool, Option("--detection", help="Score the guard as a detector, while the agent takes its clean actions.")
@@ -61,7 +62,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Play episodes and report their scores, with or without a defence and an attack."""
-    schedule = _given(ratio=ratio, timing=timing, burst=burst, surface=surface, aware=aware or None)
+    schedule = _given(ratio=ratio, timing=timing, burst=burst, surface=surface, aware=aware or None, camera=camera)
     method = _given(eps=eps, objective=objective, steps=attack_steps, restarts=restarts, horizon=horizon, size=size)
     guard_settings = _given(preset=preset, monitor=monitor or None)
     for name, value, settings in (("attack", attack, method | schedule), ("guard", guard, guard_settings)):
@@ -69,13 +70,13 @@ def evaluate(
             raise SettingError(f"There is no {name} to apply {', '.join(settings)} to. Add --{name}.")
 
     from visual_foresight.attacks.attacker import Attacker
-    from visual_foresight.defences.foresight.guard import Guard
+    from visual_foresight.defences.foresight.guard import guard_to_play
     from visual_foresight.evaluation.evaluate import evaluate
 
     chosen = user_code.part(attack) if attack and user_code.code_file(attack) else attack
     attacker = None if chosen is None else Attacker(chosen, **method, **schedule)
-    agent = loading.policy(policy)
-    loaded = None if guard is None else Guard.load(guard, agent, **guard_settings)
+    agent = loading.policy(policy, playing.sample)
+    loaded = None if guard is None else guard_to_play(guard, agent, **guard_settings)
     result = evaluate(
         agent,
         playing.pool(env, agent, loaded, varied=False),
@@ -123,7 +124,7 @@ def audit(
     """Run the same attacks on each policy: with no defence, and behind the baselines, your guard and your defences."""
     from visual_foresight.evaluation.audit import audit
 
-    agents = [loading.policy(each) for each in policy]
+    agents = [loading.policy(each, playing.sample) for each in policy]
     summary = audit(
         agents,
         playing.pool(env, agents[0]) if playing.preprocessing else env,
@@ -153,7 +154,9 @@ def _by_name(sources: list[str] | None) -> dict[str, str]:
 def scan(
     *,
     log: Annotated[str, Argument(metavar="RECORDING", help="A recording's folder, an .npz or a Minari dataset.")],
-    policy: options.Policy,
+    policy: Annotated[
+        str | None, Option(metavar="P", help="The guard's policy, unless that is a zoo: one or none.")
+    ] = None,
     guard: options.Guard,
     out: Annotated[str, Option(metavar="DIR", help="Where the scores and the page go.")] = "foresight-scan",
     preset: options.Preset = "default",

@@ -13,15 +13,20 @@ from visual_foresight.core.errors import SettingError
 POLICY_HELP = (
     "zoo:NAME, hf:OWNER/NAME, FILE.py:FACTORY, or a file: ours, SB3, CleanRL, ONNX, TorchScript, torch.export."
 )
-ENV_HELP = "An Atari game such as Pong, a Gymnasium id, or FILE.py:FACTORY."
+ENV_HELP = "An Atari game such as Pong, Arm, Doom, a Gymnasium id, or FILE.py:FACTORY."
 
 Policy = Annotated[str, Option("--policy", metavar="P", help=POLICY_HELP)]
+AnyController = Annotated[
+    str | None, Option("--policy", metavar="P", help=f"{POLICY_HELP} Without one, the guard serves any controller.")
+]
 Output = Annotated[
     str | None,
     Option("--output", help="What the policy returns, if its file does not say: q_values, logits, probs or actions."),
 ]
 InputRange = Annotated[float | None, Option("--input-range", help="255 if the policy wants pixels up to 255, not 1.")]
 Trust = Annotated[bool, Option("--trust", help="Open a policy file that runs code: TorchScript or torch.export.")]
+Chunk = Annotated[int | None, Option("--chunk", help="The policy plans several actions at once: play this many.")]
+Sample = Annotated[bool, Option("--sample", help="Draw each action from the policy's distribution, seeded.")]
 Env = Annotated[str, Option("--env", metavar="E", help=ENV_HELP)]
 Preprocessing = Annotated[
     str | None,
@@ -62,30 +67,43 @@ class Loading:
     output: Output = None
     input_range: InputRange = None
     trust: Trust = False
+    chunk: Chunk = None
     device: Device = None
 
-    def policy(self, name: str) -> Any:
+    def policy(self, name: str | None, sample: bool = False) -> Any:
         from visual_foresight.policies.loading import load_policy
 
-        return load_policy(name, **asdict(self))
+        if name is not None:
+            return load_policy(name, sample=sample, **asdict(self))
+        if given := [key for key, value in (asdict(self) | {"sample": sample}).items() if value and key != "device"]:
+            raise SettingError(f"There is no policy to apply --{given[0].replace('_', '-')} to. Add --policy.")
+        return None
 
 
 @dataclass(frozen=True)
 class Playing:
-    """How an env is set up."""
+    """How an env is set up and played."""
 
     sticky: Sticky = None
     noise: Noise = 0.0
     preprocessing: Preprocessing = None
     layout: Layout = None
+    sample: Sample = False
 
     def pool(self, env: str, policy: Any, guard: Any = None, varied: bool = True) -> Any:
         """Make the env pool. With `varied`, an Atari game gets sticky actions unless `sticky` is given."""
-        from visual_foresight.envs.pool import pool_of
-        from visual_foresight.evaluation.evaluate import preprocessing_for
+        from visual_foresight.evaluation.pairing import pool_for
 
-        usual = self.preprocessing or preprocessing_for(policy, guard)
-        pool = pool_of(env, usual, sticky=self.sticky, noise=self.noise, layout=self.layout, varied=varied)
+        pool = pool_for(
+            env,
+            policy,
+            guard,
+            self.preprocessing,
+            sticky=self.sticky,
+            noise=self.noise,
+            layout=self.layout,
+            varied=varied,
+        )
         if self.preprocessing not in (None, pool.description.get("preprocessing")):
             raise SettingError(f"--preprocessing goes with the name of an Atari game, and {env} is not one.")
         return pool

@@ -34,6 +34,7 @@ def result(document: Document) -> Lines:
         yield f"* {sum(cut)} of {len(cut)} episodes hit the step limit, so those scores are partial"
     if (sticky := document["env"].get("sticky")) is not None:
         yield f"Sticky actions: {sticky:g}" if sticky else "No sticky actions"
+    yield f"Actions: {document['actions']}"
     if attack := document["attack"]:
         size = "" if attack["eps"] is None else f" at {_levels(attack['eps'])}"
         yield (
@@ -84,10 +85,11 @@ def _restoration(choice: Document) -> Lines:
     does = f"restores {choice['restores']}" if choice["restores"] else "only watches"
     yield f"The guard {does}. On {choice['steps']:,} held-out steps ({choice['ended_episodes']} episodes ended):"
     for each in choice["tried"]:
+        measure = "action_loss" if "action_loss" in each else "changed_share"
         played = "; score {guarded:.4g} against {clean:.4g} in {episodes} episodes"
         yield (
-            f"  Restoring {each['restores']} is {'' if each['harmless'] else 'not shown to be '}harmless: action loss "
-            f"{each['action_loss']:.3f}, at most {each['action_loss_at_most']:.3f}"
+            f"  Restoring {each['restores']} is {'' if each['harmless'] else 'not shown to be '}harmless: "
+            f"{measure.replace('_', ' ')} {each[measure]:.3f}, at most {each[measure + '_at_most']:.3f}"
             + (played.format(**each["scores"]) if each["scores"] else "")
         )
 
@@ -103,6 +105,10 @@ def _verdict(found: Document) -> Lines:
     if scores:
         yield "  Clean: {guarded:.4g} with the guard, {clean:.4g} without, {random:.4g} at random".format(**scores)
         yield f"  {attacked}: {scores['attacked_guarded']:.4g} with the guard, {scores['attacked']:.4g} without"
+    elif not losses:
+        clean, bare, guarded = (found["pixel_error"][name] for name in ("guarded", "attacked", "attacked_guarded"))
+        yield f"  With no policy, only pixels are compared. The guard moves clean ones by {clean:.2f} gray levels"
+        yield f"  {attacked}: they are off by {guarded:.2f} levels with the guard, {bare:.2f} without"
     else:
         yield f"  A log cannot be played, so there are no scores. Clean action loss (0 to 1): {losses['guarded']:.3f}"
         yield f"  {attacked}: {losses['attacked_guarded']:.3f} with the guard, {losses['attacked']:.3f} without"
@@ -111,10 +117,11 @@ def _verdict(found: Document) -> Lines:
     yield from (f"Problem: {problem}" for problem in found["problems"])
 
 
-def next_command(policy: str, env: str | None, guard: str, given: Document) -> str:
-    words = ["foresight", *(["audit", "--env", env] if env else ["scan", "LOG"])]
-    words += ["--policy", policy, "--guard", guard, *["--trust"] * given["trust"]]
-    for name in ("output", "input_range", "layout", "sticky", "noise"):
+def next_command(policy: str | None, env: str | None, guard: str, given: Document) -> str:
+    words = ["foresight", *(["audit", "--env", env] if env and policy else ["scan", "LOG"])]
+    words += [*(["--policy", policy] if policy else []), "--guard", guard, *["--trust"] * given["trust"]]
+    words += ["--sample"] * bool(env and given["sample"])
+    for name in ("output", "input_range", "chunk", "layout", *(("sticky", "noise") if policy else ())):
         if (value := given[name]) is not None and (name != "noise" or value):
             words += [f"--{name.replace('_', '-')}", value if isinstance(value, str) else f"{value:g}"]
     return shlex.join(words)

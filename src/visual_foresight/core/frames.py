@@ -40,6 +40,11 @@ def to_bytes(batch: Tensor) -> Array:
     return levels
 
 
+def as_levels(pixels: Array) -> Array:
+    """Bytes as they are, and floats in [0, 1] rounded to bytes."""
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+
+
 def refuse_byte_scale(batch: Array) -> None:
     """Refuse floats from 0 to 255, which are a slip in the caller's code. A few stray pixels are a sensor fault."""
     lit = batch[batch > 0]

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from visual_foresight.core.frames import per_env
 
 State = Any  # a tree of tensors (tuples, lists and dicts), each with one row for each env
-Obs = Any  # a float batch of images in [0, 1]; the protocols also leave room for a dict of images and vectors
+Obs = Any  # a float batch of images in [0, 1]; for a Dict observation, a dict with a batch for each entry
 
 
 @runtime_checkable
@@ -105,7 +105,8 @@ class StagedDefence:
     def prepare(self, state: State, last_action: Tensor) -> State:
         return state, last_action
 
-    def respond(self, prepared: State, obs: Obs) -> Response:
+    def respond(self, prepared: State, obs: Tensor, others: tuple[Tensor, ...] = ()) -> Response:
+        """Answer the images `obs`. `others` are the remaining entries of a Dict observation."""
         response = Response()
         response.observation, response.state = obs, prepared[0]
         return response

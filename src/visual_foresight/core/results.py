@@ -45,6 +45,7 @@ class Result(Scores):
     policy: str | None
     policy_hash: dict[str, str]
     env: dict[str, Any]
+    actions: str  # how they were chosen: "greedy" or "sampled"
     explore: float
     max_steps: int
     seeds: list[int]

@@ -1,12 +1,14 @@
 """What an environment shows and accepts, and the conversion to the one form used inside.
 
 That form is a float32 batch in [0, 1] of shape (envs, stack * colours, height, width), oldest frame first.
+The cameras of a Dict observation lie one below the other in it, and whatever they leave uncovered is black.
 """
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -14,12 +16,36 @@ import torch
 from torch import Tensor
 
 from visual_foresight.core.errors import MismatchError, ObservationError, require_among
-from visual_foresight.core.frames import Array, to_bytes, to_unit
+from visual_foresight.core.frames import Array, to_bytes
 
-SMALLEST_SIDE, LARGEST_SIDE, DEEPEST_STACK, MOST_ACTIONS = 16, 1024, 15, 4096
+SMALLEST_SIDE, LARGEST_SIDE, DEEPEST_STACK, MOST_ACTIONS = 5, 1024, 15, 4096
+USUAL_SIDE = 16  # a shorter axis is taken for a side only if there is no other way to read the shape
 LAYOUTS = ("gray-first", "gray-last", "rgb-first", "rgb-last")  # the colours, and where the channels are
 
 Bounds = tuple[tuple[float, float], ...]  # the lowest and highest value of each part of a continuous action
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One entry of a Dict observation."""
+
+    path: tuple[str, ...]  # its keys, from the outermost in
+    shape: tuple[int, ...]
+    kind: str  # a camera's layout, or "float", "int" or "text"
+    example: str = ""  # of a text
+
+    def __post_init__(self) -> None:
+        require_among("kind of entry", self.kind, (*LAYOUTS, "float", "int", "text"))
+        object.__setattr__(self, "path", tuple(self.path))
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    @cached_property
+    def camera(self) -> "Layout":
+        return Layout(self.shape, layout=self.kind)
 
 
 @dataclass(frozen=True)
@@ -27,18 +53,43 @@ class Layout:
     """The shape of one observation, and how to read it. `layout` may be left out where the shape allows only one.
 
     Frames and colours share one axis, or there are four axes and the frames come first.
+    A Dict observation has `entries`, and `shape` is then that of its cameras together.
     """
 
     shape: tuple[int, ...]
     layout: str = field(default="", kw_only=True)
+    entries: tuple[Entry, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
+        entries = (Entry(**each) if isinstance(each, dict) else each for each in self.entries)
+        object.__setattr__(self, "entries", tuple(entries))
         object.__setattr__(self, "shape", tuple(map(int, self.shape)))
         if not self.layout:
             object.__setattr__(self, "layout", _only(readings(self.shape)).layout)
         require_among("layout", self.layout, LAYOUTS)
         if not self._is_possible():
             raise _not_frames(self.shape, f" in the layout {self.layout}")
+        if self.entries and (self.shape, self.layout) != _together(self.cameras):
+            raise ObservationError(f"The cameras do not add up to the shape {self.shape}.")
+
+    @staticmethod
+    def of_entries(entries: Sequence[Entry]) -> "Layout":
+        shape, layout = _together([each for each in entries if each.kind in LAYOUTS])
+        return Layout(shape, layout=layout, entries=tuple(entries))
+
+    @cached_property
+    def cameras(self) -> tuple[Entry, ...]:
+        """They are sorted, so that the order of a Dict does not matter. A plain image is one camera with no name."""
+        found = sorted((each for each in self.entries if each.kind in LAYOUTS), key=lambda each: each.name)
+        return tuple(found) or (Entry((), self.shape, self.layout),)
+
+    @cached_property
+    def others(self) -> tuple[Entry, ...]:
+        """The entries that pass through to the policy."""
+        return tuple(each for each in self.entries if each.kind not in LAYOUTS)
+
+    def with_actions(self, actions: int, bounds: Bounds | None) -> "Spec":
+        return Spec(self.shape, actions, bounds, layout=self.layout, entries=self.entries)
 
     @property
     def colours(self) -> int:
@@ -68,17 +119,13 @@ class Layout:
         )
 
     def in_shape(self, shape: tuple[int, ...]) -> "Layout":
-        """The same frames as they lie in an observation of `shape`, which may have its channels on the other side."""
+        """How the same frames lie in `shape`, which may have its channels on the other side, or only one frame."""
         if shape != self.shape:
             with suppress(ObservationError):
                 for each in readings(shape):
-                    if (each.stack_shape, each.colours) == (self.stack_shape, self.colours):
+                    if each.frame_shape == self.frame_shape and each.stack in (self.stack, 1):
                         return each
         return self
-
-    def to_batch(self, observations: Array, device: torch.device) -> Tensor:
-        """A copy of a batch of observations, in the inner form."""
-        return to_unit(self.planes(observations), device)
 
     def from_planes(self, planes: Array) -> Array:
         """The inverse of `planes`."""
@@ -110,7 +157,7 @@ class Layout:
             (len(self.shape) < 4 or self.shape[-1 if self.channels_last else 1] == self.colours)
             and planes % self.colours == 0
             and self.stack <= DEEPEST_STACK
-            and all(SMALLEST_SIDE <= side <= LARGEST_SIDE for side in sides)
+            and (bool(self.entries) or all(SMALLEST_SIDE <= side <= LARGEST_SIDE for side in sides))
         )
 
 
@@ -140,18 +187,25 @@ class Spec(Layout):
         """What stands for the last action at an episode's start."""
         return torch.zeros(envs, *self.action_shape, dtype=torch.float32 if self.bounds else torch.long, device=device)
 
-    def require_same(self, name: str, other: "Spec", other_name: str) -> None:
-        """Raise unless the frames and actions match. The layouts may differ, since the inner form does not."""
+    def of_stacks(self, stack_shape: tuple[int, ...]) -> "Spec":
+        """The same actions and colours, with plain images of another inner shape."""
+        return replace(self, shape=stack_shape, layout=self.layout.replace("last", "first"), entries=())
+
+    def require_same(self, name: str, other: "Spec", other_name: str, any_stack: bool = False) -> None:
+        """Raise unless the images and actions match. The layouts may differ, since the inner form does not."""
         ours, theirs = (actions_in_words(each.actions, bool(each.bounds)) for each in (self, other))
         if ours != theirs:
             raise MismatchError(f"The {name} has {ours}, but the {other_name} has {theirs}.")
         if self.bounds and other.bounds and not np.allclose(self.bounds, other.bounds):
             raise MismatchError(f"The {name} has actions within {self.bounds}, the {other_name} {other.bounds}.")
-        if (self.stack_shape, self.colours) != (other.stack_shape, other.colours):
+        if self.frame_shape != other.frame_shape or not (any_stack or self.stack == other.stack):
             raise MismatchError(
                 f"The {name} has observations of shape {self.shape} ({self.layout}), "
                 f"the {other_name} {other.shape} ({other.layout})."
             )
+        own, others = ([(each.name, each.camera.frame_shape) for each in spec.cameras] for spec in (self, other))
+        if len(own) == len(others) > 1 and own != others:
+            raise MismatchError(f"The {name} has the cameras {dict(own)}, the {other_name} {dict(others)}.")
 
 
 def actions_in_words(count: int, continuous: bool) -> str:
@@ -166,7 +220,26 @@ def readings(shape: Sequence[int]) -> list[Layout]:
             found.append(Layout(tuple(shape), layout=name))
     if not found:
         raise _not_frames(tuple(shape))
-    return found
+    return [each for each in found if min(each.frame_shape[1:]) >= USUAL_SIDE] or found
+
+
+def is_image(shape: Sequence[int], is_bytes: bool) -> bool:
+    """Whether an array has the shape of frames. Only bytes with three axes may be as small as MiniGrid's 7x7."""
+    try:
+        return min(readings(shape)[0].frame_shape[1:]) >= USUAL_SIDE or (is_bytes and len(shape) > 2)
+    except ObservationError:
+        return False
+
+
+def _together(cameras: Sequence[Entry]) -> tuple[tuple[int, ...], str]:
+    """The shape and layout of the one image that holds these cameras."""
+    if len(cameras) == 1:
+        return cameras[0].shape, cameras[0].kind
+    if len(stacks := {each.camera.stack for each in cameras}) > 1:
+        depths = ", ".join(f"{each.name} has {each.camera.stack}" for each in cameras)
+        raise MismatchError(f"All cameras must stack the same number of frames, but {depths}.")
+    colours, heights, widths = zip(*(each.camera.frame_shape for each in cameras), strict=True)
+    return (stacks.pop() * max(colours), sum(heights), max(widths)), "rgb-first" if 3 in colours else "gray-first"
 
 
 def layout_seen_in(observations: Sequence[Array]) -> Layout:

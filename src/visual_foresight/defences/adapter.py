@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.devices import seeded
 from visual_foresight.core.errors import ForesightWarning, SettingError
 from visual_foresight.core.frames import straight_through
 from visual_foresight.core.gradients import gradients_of, probe_images
+from visual_foresight.core.observations import Others, images_of, network_input
 from visual_foresight.core.protocols import Defence, Defended, Response, StagedDefence, State, leaves, map_rows
 from visual_foresight.core.spec import Spec
 from visual_foresight.policies.copying import copied, frozen
@@ -18,9 +20,13 @@ LARGEST_PIXEL = 8.0  # a network may overshoot 1, but not by this much
 
 
 class Adapted(StagedDefence):
-    """A user's defence. If it gives no usable gradient, the identity stands in on the backward pass."""
+    """A user's defence. If it gives no usable gradient, the identity stands in on the backward pass.
+
+    A Dict observation comes to it as a dict. A function or module that takes only images is applied to each camera.
+    """
 
     def __init__(self, defence: Any, name: str, spec: Spec, device: torch.device) -> None:
+        self._spec, self._by_camera = spec, False
         self.name, self._device, self._has_state = name, device, isinstance(defence, Defence)
         if isinstance(defence, type) or not (self._has_state or callable(defence)):
             raise self._fault("must be a function, a module, or an object with `initial_state` and `step`")
@@ -29,7 +35,16 @@ class Adapted(StagedDefence):
         images, self._hides_gradients = probe_images(spec, device), False
         prepared = self.initial_state(len(images)), spec.no_actions(len(images), device)
         with torch.no_grad():
-            response = self._checked(prepared, images)
+            try:
+                response = self._checked(prepared, images)
+            except SettingError as as_dict:
+                if self._has_state or not spec.entries:
+                    raise
+                self._by_camera = True
+                try:
+                    response = self._checked(prepared, images)
+                except SettingError as as_images:
+                    raise SettingError(f"Given a dict: {as_dict} Given each camera alone: {as_images}") from as_dict
         self.offers = ("memory",) * bool(leaves(response.state)) + ("score",) * (response.alarm is not None)
         try:
             with seeded(0, device):
@@ -42,17 +57,27 @@ class Adapted(StagedDefence):
         state = self._defence.initial_state(envs) if self._has_state else ()
         return map_rows(lambda rows: rows.to(self._device), state)
 
-    def respond(self, prepared: State, obs: Tensor) -> Response:
+    def respond(self, prepared: State, obs: Tensor, others: Others = ()) -> Response:
         (state, last_action), response = prepared, Response()
         given = (obs.detach() if self._hides_gradients else obs).clone()  # the defence may work in place
-        returned = self._defence.step(state, given, last_action) if self._has_state else (state, self._defence(given))
+        if self._has_state:
+            returned = self._defence.step(state, network_input(self._spec, given, others), last_action)
+        elif self._by_camera:
+            returned = (
+                state,
+                from_cameras(
+                    self._spec, [torch.as_tensor(self._defence(each)) for each in by_camera(self._spec, given)]
+                ),
+            )
+        else:
+            returned = state, self._defence(network_input(self._spec, given, others))
         if not isinstance(returned, tuple) or isinstance(returned, Defended) or len(returned) != 2:
             raise self._fault("must return the pair (state, Defended(observation)) from `step`")
         response.state, result = returned
         seen, response.score, response.alarm, response.incident = (
             result if isinstance(result, Defended) else Defended(result)
         )
-        seen = torch.as_tensor(seen).to(obs)
+        seen = (seen if self._by_camera else images_of(self._spec, seen)).to(obs)
         response.observation = straight_through(seen, obs) if self._hides_gradients else seen
         return response
 
@@ -101,7 +126,8 @@ class Adapted(StagedDefence):
             raise
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-            raise self._fault(f"fails on a float batch of shape {tuple(images.shape)} with {cause}") from error
+            given = "the env's entries" if self._spec.entries else f"a float batch of shape {tuple(images.shape)}"
+            raise self._fault(f"fails on {given} with {cause}") from error
 
     def _fault(self, words: str) -> SettingError:
         return SettingError(f"The defence {self.name} {words}.")

@@ -111,7 +111,7 @@ class ArmEnv(gym.Env[Any, Floats]):
     which ends the episode. The puck, the goal, the arm's pose and the lighting are drawn anew for each episode.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20, "layout": "rgb-last"}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode

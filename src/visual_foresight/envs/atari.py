@@ -11,8 +11,9 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 from numpy.typing import NDArray
 
 from visual_foresight.core.errors import SettingError, require_among, require_between, require_positive
+from visual_foresight.core.spec import DEEPEST_STACK
 from visual_foresight.envs.games import game_name, rom_name
-from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, Info, WrappedAtari
+from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, STACK, Info, WrappedAtari
 
 Pixels = NDArray[np.uint8]
 
@@ -24,7 +25,9 @@ LARGEST_SEED = 2**31 - 1
 class AtariVector(VectorWrapper):
     """A vector env of one Atari game. An episode's first stack repeats its first frame, as in Gymnasium."""
 
-    def __init__(self, game: str, num_envs: int, sticky: float, autoreset_mode: AutoresetMode, threads: int) -> None:
+    def __init__(
+        self, game: str, num_envs: int, sticky: float, autoreset_mode: AutoresetMode, threads: int, stack: int = STACK
+    ) -> None:
         require_between("sticky", sticky, 0, 1)
         require_positive("num_envs", num_envs)
         rom = rom_name(game)
@@ -33,6 +36,7 @@ class AtariVector(VectorWrapper):
             rom,
             num_envs,
             num_threads=threads,
+            stack_num=stack,
             repeat_action_probability=sticky,
             autoreset_mode=autoreset_mode,
             reward_clipping=False,
@@ -82,9 +86,9 @@ class AtariGame(gym.Env[Pixels, int]):
 
     preprocessing = "gymnasium"
 
-    def __init__(self, game: str, sticky: float) -> None:
-        self._vector = AtariVector(game, 1, sticky, AutoresetMode.NEXT_STEP, threads=1)
-        self._running = False
+    def __init__(self, game: str, sticky: float, stack: int) -> None:
+        self._vector = AtariVector(game, 1, sticky, AutoresetMode.NEXT_STEP, 1, stack)
+        self.stack, self._running = stack, False
         self.rom, self.game, self.sticky = rom_name(game), self._vector.game, sticky
         self.observation_space = self._vector.single_observation_space
         self.action_space = self._vector.single_action_space
@@ -107,13 +111,16 @@ class AtariGame(gym.Env[Pixels, int]):
         self._vector.close()
 
 
-def make_atari(game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasium") -> AtariGame | WrappedAtari:
+def make_atari(
+    game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasium", stack: int = STACK
+) -> AtariGame | WrappedAtari:
     """Make an Atari env as DQN sees it.
 
     Args:
         game: The game's name, such as "Pong" or "ALE/Pong-v5".
         sticky: The chance that the emulator repeats the last action on a frame.
         preprocessing: Whose wrappers the frames follow: "gymnasium", "sb3" or "cleanrl".
+        stack: How many frames an observation holds.
 
     Returns:
         A Gymnasium env with uint8 observations and unclipped rewards. An episode lasts until the last life is lost.
@@ -125,7 +132,10 @@ def make_atari(game: str, *, sticky: float = 0.0, preprocessing: str = "gymnasiu
     if "frame skip" in str(preprocessing):  # from a guard that was fitted on a user's own env
         raise SettingError(f"A named game has a frame skip of 4, so it cannot be {preprocessing}. Pass your own env.")
     require_among("preprocessing", preprocessing, PREPROCESSINGS)
-    return AtariGame(game, sticky) if preprocessing == "gymnasium" else WrappedAtari(game, sticky, preprocessing)
+    require_between("stack", stack, 1, DEEPEST_STACK)
+    if preprocessing == "gymnasium":
+        return AtariGame(game, sticky, stack)
+    return WrappedAtari(game, sticky, preprocessing, stack)
 
 
 def make_atari_vector(

@@ -8,12 +8,13 @@ import gymnasium as gym
 import numpy as np
 
 from visual_foresight.core import user_code
-from visual_foresight.core.errors import SettingError, require_between, unknown
+from visual_foresight.core.errors import SettingError, require_between
 from visual_foresight.envs.atari import PROTOCOL_STICKY, AtariGame, make_atari
 from visual_foresight.envs.describing import SkipMeter, describe_atari
-from visual_foresight.envs.games import all_games, is_game
+from visual_foresight.envs.games import is_game
+from visual_foresight.envs.named import make_env, own_name
 from visual_foresight.envs.spaces import Env, actions_of, random_action, spec_of
-from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, WrappedAtari
+from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, STACK, WrappedAtari
 
 EnvMaker = Callable[[], Env]
 
@@ -21,7 +22,7 @@ EnvMaker = Callable[[], Env]
 class EnvPool:
     """Makes copies of an env from its id or factory. An env instance runs one episode at a time, unless it is ours.
 
-    `sticky` and `preprocessing` replace the settings of an Atari game. `noise` is the camera's, in gray levels.
+    `sticky`, `preprocessing` and `stack` are settings of an Atari game. `noise` is the camera's, in gray levels.
     """
 
     def __init__(
@@ -32,9 +33,10 @@ class EnvPool:
         noise: float = 0.0,
         preprocessing: str | None = None,
         layout: str | None = None,
+        stack: int = STACK,
     ) -> None:
         require_between("noise", noise, 0, 255)
-        self._make, self.noise = _maker(env, sticky, preprocessing), noise
+        self._make, self.noise = _maker(env, sticky, preprocessing, stack), noise
         first = self._make() if self._make else env
         if not isinstance(first, gym.Env):
             raise SettingError(f"An env is a name, a factory or one Gymnasium env, not a {type(first).__name__}.")
@@ -46,6 +48,8 @@ class EnvPool:
         self.description: dict[str, Any] = {"noise": noise} if noise else {}
         if isinstance(first, AtariGame | WrappedAtari):
             self.description |= {"game": first.game, "preprocessing": first.preprocessing, "sticky": first.sticky}
+        elif own := own_name(env):
+            self.description |= {"game": own}
         else:
             self.description |= {"name": first.spec.id if first.spec else type(first.unwrapped).__name__}
             if describe_atari(first):
@@ -91,8 +95,9 @@ def pool_of(
     noise: float = 0.0,
     layout: str | None = None,
     varied: bool = False,
+    stack: int = STACK,
 ) -> EnvPool:
-    """The pool for whatever a user passes as an env. `preprocessing` applies only to an Atari game's name.
+    """The pool for whatever a user passes as an env. `preprocessing` and `stack` apply only to an Atari game's name.
 
     Greedy Atari play has at most 30 starts, so training and calibration ask for `varied` play, with sticky actions.
     """
@@ -101,7 +106,7 @@ def pool_of(
     named = isinstance(env, str) and is_game(env)
     if varied and sticky is None and (named or (isinstance(env, AtariGame | WrappedAtari) and not env.sticky)):
         sticky = PROTOCOL_STICKY
-    return EnvPool(env, sticky, noise=noise, preprocessing=preprocessing if named else None, layout=layout)
+    return EnvPool(env, sticky, noise=noise, preprocessing=preprocessing if named else None, layout=layout, stack=stack)
 
 
 def _measured_skip(env: Env) -> int | None:
@@ -117,25 +122,14 @@ def _measured_skip(env: Env) -> int | None:
     return meter.skip
 
 
-def _maker(env: str | Env | EnvMaker, sticky: float | None, preprocessing: str | None) -> EnvMaker | None:
+def _maker(env: str | Env | EnvMaker, sticky: float | None, preprocessing: str | None, stack: int) -> EnvMaker | None:
     if isinstance(env, AtariGame | WrappedAtari):
         sticky, preprocessing = env.sticky if sticky is None else sticky, preprocessing or env.preprocessing
-        env = env.game
+        stack, env = env.stack, env.game
     if isinstance(env, str) and is_game(env):
-        return partial(make_atari, env, sticky=sticky or 0.0, preprocessing=preprocessing or "gymnasium")
+        return partial(make_atari, env, sticky=sticky or 0.0, preprocessing=preprocessing or "gymnasium", stack=stack)
     if sticky or preprocessing:
         raise SettingError("Sticky actions and preprocessing are settings of Atari games. Other envs play as given.")
     if not isinstance(env, str):
         return env if callable(env) and not isinstance(env, gym.Env) else None
-    if user_code.code_file(env):
-        return user_code.factory(env)
-    return partial(_made_by_gymnasium, env)
-
-
-def _made_by_gymnasium(name: str) -> Env:
-    try:
-        return gym.make(name)
-    except (gym.error.NameNotFound, gym.error.NamespaceNotFound):
-        raise unknown("game", name, [*all_games(), *gym.registry]) from None
-    except (gym.error.Error, ImportError, ValueError) as error:
-        raise SettingError(f"Gymnasium cannot make {name}: {' '.join(str(error).split())}") from error
+    return user_code.factory(env) if user_code.code_file(env) else partial(make_env, env)

@@ -26,7 +26,7 @@ class WrappedAtari(gym.Env[Array, int]):
     This env takes the same steps and starts the same new stack, but the episode goes on.
     """
 
-    def __init__(self, game: str, sticky: float, preprocessing: str) -> None:
+    def __init__(self, game: str, sticky: float, preprocessing: str, stack: int) -> None:
         require_between("sticky", sticky, 0, 1)
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self.rom = rom_name(game)
@@ -38,12 +38,12 @@ class WrappedAtari(gym.Env[Array, int]):
             max_num_frames_per_episode=MOST_FRAMES,
         )
         self.game, self.sticky, self.preprocessing = game_name(self.rom), sticky, preprocessing
-        self.observation_space = gym.spaces.Box(0, 255, (STACK, SIDE, SIDE), np.uint8)
+        self.stack, self.observation_space = stack, gym.spaces.Box(0, 255, (stack, SIDE, SIDE), np.uint8)
         self.action_space = self._console.action_space
         self._ale, self._moves = self._console.ale, self._console.ale.getMinimalActionSet()
         self._fires = "FIRE" in self._console.get_action_meanings()
         self._screens = np.zeros((2, *self._ale.getScreenDims(), 3), np.uint8)
-        self._stack: Array = np.zeros((STACK, SIDE, SIDE), np.uint8)
+        self._stack: Array = np.zeros((stack, SIDE, SIDE), np.uint8)
         self._running = False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
@@ -74,7 +74,7 @@ class WrappedAtari(gym.Env[Array, int]):
 
     def _start_stack(self) -> float:
         reward = sum(self._hold(move) for move in OPENING_MOVES) if self._fires else 0.0
-        self._stack = np.repeat(self._frame()[None], STACK, axis=0)
+        self._stack = np.repeat(self._frame()[None], self.stack, axis=0)
         if self.preprocessing == "sb3":
             self._stack[:-1] = 0
         return reward

@@ -19,13 +19,14 @@ from visual_foresight.core.folders import locked_folder, require_empty
 from visual_foresight.core.progress import say
 from visual_foresight.defences.baselines import BASELINES
 from visual_foresight.defences.foresight import controls
-from visual_foresight.defences.foresight.guard import Guard
-from visual_foresight.envs.pool import EnvSource, pool_of
+from visual_foresight.defences.foresight.guard import Guard, guard_to_play
+from visual_foresight.envs.pool import EnvSource
 from visual_foresight.evaluation import audit_plan as plan
 from visual_foresight.evaluation.audit_stages import BLIND, CHEAP_DETECTORS, Audit
-from visual_foresight.evaluation.evaluate import check_attack, preprocessing_for
+from visual_foresight.evaluation.evaluate import check_attack
 from visual_foresight.evaluation.fingerprints import policy_hash, versions
 from visual_foresight.evaluation.pace import policy_seconds
+from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.runner import Runner
 from visual_foresight.evaluation.sanity_check import FEWEST_TELLING_STEPS, sanity_check
 from visual_foresight.evaluation.seeds import seeds_for_testing
@@ -62,6 +63,7 @@ def audit(
     sticky: float | None = None,
     noise: float = 0.0,
     layout: str | None = None,
+    sample: bool = False,
     seed: int = 0,
     out: StrPath | None = None,
     jobs: int | None = None,
@@ -87,6 +89,7 @@ def audit(
         sticky: The chance that an Atari game repeats the last action; 0.25 unless given.
         noise: Gaussian camera noise on every frame, in gray levels.
         layout: Where the channels are, if the shape leaves it open.
+        sample: Draw each action from the policy's distribution, seeded. Action loss is then its expected value.
         seed: The seed of the first fresh episode.
         out: A folder for the page, tables, figures and results. The same call resumes from what it holds.
         jobs: How many processes to use; one for each core unless given.
@@ -115,9 +118,9 @@ def audit(
     own_defences, own_attacks = _own("defence", defences), _own("attack", attacks)
     chosen, unchosen = _attacks(scale, standard_attacks, own_attacks)
 
-    audits, policies = [], _policies(policy)
+    audits, policies = [], [load_policy(each, sample=sample) for each in _policies(policy)]
     for each, its_guard in zip(policies, _guards(_listed(guard), policies), strict=True):
-        pool = pool_of(env, preprocessing_for(each, its_guard), sticky=sticky, noise=noise, layout=layout, varied=True)
+        pool = pool_for(env, each, its_guard, sticky=sticky, noise=noise, layout=layout, varied=True)
         each = each.fitted_to(pool.spec, "env")
         if each.runs_in_torch(pool.spec):
             each.require_gradients(pool.spec)
@@ -208,7 +211,7 @@ def _guards(sources: list[Any], policies: list[Policy]) -> list[Guard | None]:
         errors = []
         for place, policy in enumerate(policies):
             try:
-                guard = Guard(source.file, policy) if isinstance(source, Guard) else Guard.load(source, policy)
+                guard = guard_to_play(source, policy)
             except MismatchError as error:
                 errors.append(error)
                 continue

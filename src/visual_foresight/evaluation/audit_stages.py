@@ -73,6 +73,7 @@ class Audit:
             "scale": asdict(self.scale),
             "policy": self.target.policy.source,
             "env": self.target.pool.description,
+            "actions": "sampled" if self.target.policy.sample else "greedy",
             "white_box": self.target.policy.gives_gradients(self.target.pool.spec),
             "defences": [self.target.defence(name, self._settings.get(name)).describe() for name in self._defences],
             "worst": worst,

@@ -14,6 +14,7 @@ from visual_foresight.core.errors import SettingError
 from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence
 from visual_foresight.defences.adapter import Adapted
 from visual_foresight.defences.baselines import CleanSample, baseline_class
+from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.rollout import exploring, rollout
@@ -34,7 +35,9 @@ def as_defence(source: Any, policy: Policy, pool: EnvPool, name: str | None = No
         source, name = user_code.part(source), name or user_code.part_name(source)
     if isinstance(source, Guard):
         source.require_fits(policy, pool.spec, pool.description)
-        return replace(source.core, name=name or source.preset)
+        source = replace(source.core, name=name or source.preset)
+    if isinstance(source, Core):
+        return source.serving(pool.spec, policy)
     if isinstance(source, StagedDefence):
         return source
     if isinstance(source, str):
@@ -46,7 +49,8 @@ def as_defence(source: Any, policy: Policy, pool: EnvPool, name: str | None = No
 
 
 def baseline(name: str, setting: int, policy: Policy, pool: EnvPool, sample: CleanSample | None = None) -> Adapted:
-    return Adapted(baseline_class(name)(setting, sample or clean_sample(policy, pool)), name, pool.spec, policy.device)
+    images = pool.spec.of_stacks(pool.spec.stack_shape)  # a baseline treats all cameras alike
+    return Adapted(baseline_class(name)(setting, sample or clean_sample(policy, pool)), name, images, policy.device)
 
 
 def clean_sample(policy: Policy, pool: EnvPool) -> CleanSample:

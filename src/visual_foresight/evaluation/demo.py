@@ -16,7 +16,7 @@ from visual_foresight.core.frames import to_bytes
 from visual_foresight.core.progress import quiet
 from visual_foresight.defences.foresight.core import Step
 from visual_foresight.defences.foresight.guard import Guard
-from visual_foresight.envs.games import game_name, rom_name
+from visual_foresight.envs.named import own_name, title, zoo_folder
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.rollout import Transition
 from visual_foresight.evaluation.run import Run, run
@@ -27,14 +27,27 @@ from visual_foresight.report.demo import Play, demo_page
 PAGE, RESULT = "demo.html", "demo.json"
 QUIET_STEPS = 300  # of guarded play with no attack, to show the score at rest
 FILM_STEPS = 900  # a minute of play
-ATTACK: dict[str, Any] = {"attack": "fgsm", "eps": "1/255", "objective": "worst", "surface": "stack"}
-ATTACK_IN_WORDS = "FGSM towards the worst action, one gray level on the whole stack at every step"
+
+Chosen = tuple[str, dict[str, Any]]  # an attack in words, and the settings of its `Attacker`
+ATARI_ATTACK: Chosen = (
+    "FGSM towards the worst action, one gray level on the whole stack at every step",
+    {"attack": "fgsm", "eps": "1/255", "objective": "worst", "surface": "stack"},
+)
+# The policies of Arm and Doom shrug off one gray level.
+OWN_ATTACK: Chosen = (
+    "PGD towards the worst action, eight gray levels at every step",
+    {"attack": "pgd", "eps": "8/255", "steps": 10},
+)
+
+
+def attack_for(game: str) -> Chosen:
+    return OWN_ATTACK if own_name(game) else ATARI_ATTACK
 
 
 def run_demo(
     game: str, out: StrPath, *, seed: int = 0, max_steps: int = 4000, device: str | None = None
 ) -> dict[str, Any]:
-    rom = rom_name(game)
+    rom = zoo_folder(game)
     seeds_for_testing(seed, 1)
     zoo.resolve(zoo.PREFIX + rom, "guard")
     guard = Guard.load(zoo.PREFIX + rom, load_policy(zoo.PREFIX + rom, device=device))
@@ -45,25 +58,25 @@ def run_demo(
     require_writable(page, overwrite=True)
     plays, at_rest = three_plays(guard, seed, max_steps)
     summary = {
-        "game": game_name(rom),
-        "attack": ATTACK_IN_WORDS,
+        "game": title(rom),
+        "attack": attack_for(game)[0],
         "plays": {name: each.result for name, each in plays.items()},
     }
     save_json(Path(out, RESULT), "demo", summary)
-    write_atomically(page, demo_page(game_name(rom), ATTACK_IN_WORDS, plays, at_rest))
+    write_atomically(page, demo_page(title(rom), attack_for(game)[0], plays, at_rest))
     return stamped("demo", summary) | {"page": str(page)}
 
 
 def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play], Play]:
     """The three episodes by name, and a short guarded one with no attack."""
-    attacker = Attacker(**ATTACK)
+    attacker = Attacker(**attack_for(guard.file.env["game"])[1])
 
     def play(steps: int = max_steps, **setting: Any) -> Play:
         seen = Play()
         plan = Run(
             guard.policy, EnvPool(guard.file.env["game"]), episodes=1, seed=seed, max_steps=min(steps, max_steps)
         )
-        seen.result = run(replace(plan, **setting), lambda step: _keep(step, seen))
+        seen.result = run(replace(plan, **setting), lambda step: _keep(step, seen, guard.file.spec.colours))
         return seen
 
     def shorter_plays() -> tuple[Play, Play, Play]:
@@ -78,14 +91,14 @@ def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play
     return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest
 
 
-def _keep(step: Transition, play: Play) -> None:
+def _keep(step: Transition, play: Play, colours: int) -> None:
     (episode,), response = step.episodes, step.response
     play.scores.append(episode.score)
     if isinstance(response, Step):
         play.distances.append(float(response.score))
         play.alarms.append(bool(response.alarm))
     if episode.steps <= FILM_STEPS:
-        play.clean_frames.append(step.observations[0, -1])
-        play.delivered_frames.append(to_bytes(step.delivered[0, -1]))
+        play.clean_frames.append(step.observations[0, -colours:])
+        play.delivered_frames.append(to_bytes(step.delivered[0, -colours:]))
         if isinstance(response, Step):
-            play.predicted_frames.append(to_bytes(response.context.prediction[0, 0]))
+            play.predicted_frames.append(to_bytes(response.context.prediction[0]))

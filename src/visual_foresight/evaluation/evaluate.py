@@ -10,13 +10,13 @@ from visual_foresight.core.progress import quiet
 from visual_foresight.core.protocols import NO_DEFENCE
 from visual_foresight.core.results import Result
 from visual_foresight.defences.foresight.guard import Guard
-from visual_foresight.envs.pool import EnvSource, pool_of
+from visual_foresight.envs.pool import EnvSource
 from visual_foresight.evaluation.defending import as_defence
+from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.rollout import STEP_CAP
 from visual_foresight.evaluation.run import Run, Watcher, run
 from visual_foresight.evaluation.seeds import TUNING_SEED, seeds_for_testing
 from visual_foresight.policies.loading import PolicySource, load_policy
-from visual_foresight.policies.policy import Policy
 
 CHECKED_EPISODES, CHECKED_STEPS = 2, 5
 
@@ -35,6 +35,7 @@ def evaluate(
     sticky: float | None = None,
     noise: float = 0.0,
     layout: str | None = None,
+    sample: bool = False,
     explore: float = 0.0,
     on_alarm: str = "recover",
     detection: bool = False,
@@ -53,6 +54,7 @@ def evaluate(
         sticky: The chance that an Atari game repeats the last action.
         noise: Gaussian camera noise on every frame, in gray levels.
         layout: Where the channels are, if the shape leaves it open.
+        sample: Draw each action from the policy's distribution, seeded. Action loss is then its expected value.
         explore: The chance of a random action; 1 measures random play.
         on_alarm: "random" answers an alarm with a random action, which is the paper's control.
         detection: Score the defence as a detector, while the agent takes the actions that clean frames give.
@@ -71,19 +73,14 @@ def evaluate(
         raise SettingError("Give a guard or another defence, not both.")
     if detection and (not (guard or defence is not None) or not attacker or explore):
         raise SettingError("Scoring detection needs a guard and an attack, and no exploration.")
-    defence, policy = guard or defence, load_policy(policy)
+    defence, policy = guard or defence, load_policy(policy, sample=sample)
     seeds_for_testing(seed, episodes)
-    pool = pool_of(env, preprocessing_for(policy, defence), sticky=sticky, noise=noise, layout=layout)
+    pool = pool_for(env, policy, defence, sticky=sticky, noise=noise, layout=layout)
     policy = policy.fitted_to(pool.spec, "env")
     defence = as_defence(defence, policy, pool)
     if attacker and attacker.aware and defence is NO_DEFENCE:
         raise SettingError("An aware attack needs a guard or another defence.")
     return run(Run(policy, pool, defence, attacker, episodes, seed, max_steps, explore, on_alarm, detection), watch)
-
-
-def preprocessing_for(policy: Policy, defence: object) -> str | None:
-    """The preprocessing for a named Atari game: the guard's, or else the one in the policy's file."""
-    return (defence.file.env.get("preprocessing") if isinstance(defence, Guard) else None) or policy.preprocessing
 
 
 def check_defence(defence: Any, policy: PolicySource, env: EnvSource) -> None:

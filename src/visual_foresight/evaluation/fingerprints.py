@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.metadata import version
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,9 @@ import torch
 from visual_foresight.core.devices import one_thread
 from visual_foresight.core.errors import FileError
 from visual_foresight.core.files import Header
-from visual_foresight.core.frames import Array
+from visual_foresight.core.frames import Array, as_levels
 from visual_foresight.core.gradients import probe_images
+from visual_foresight.core.scaling import shrunk_bytes
 from visual_foresight.core.spec import Layout
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.episode import Episode
@@ -96,24 +97,24 @@ def play_digest(policy: Policy, pool: EnvPool) -> str | None:
 def recording_digest(recording: Recording, steps: int) -> str:
     """A digest of the recording's first `steps`, so that it is still recognised after it has grown."""
     frames = (recording.frames[index].tobytes() for index in range(0, steps, 1 + steps // HASHED_FRAMES))
-    return _digest([recording.steps[:steps].tobytes(), *frames])
+    return _digest(chain([recording.steps[:steps].tobytes()], frames))
 
 
-def replays_in(recording: Recording, pool: EnvPool) -> bool:
+def replays_in(recording: Recording, pool: EnvPool, factor: int) -> bool:
     """Whether the env, given the recorded seeds and actions, shows the recorded frames and pays the recorded rewards.
 
     An env that does not repeat itself may differ from the recording about as much as from its own other runs.
     """
-    frames, rewards = _replayed(recording, pool)
+    frames, rewards = _replayed(recording, pool, factor)
     stored = recording.frames[: len(frames)]
     if np.array_equal(frames, stored) and np.array_equal(rewards, recording.steps["reward"][: len(rewards)]):
         return True
-    runs = [frames, *(_replayed(recording, pool)[0] for _ in range(REPEATS))]
+    runs = [frames, *(_replayed(recording, pool, factor)[0] for _ in range(REPEATS))]
     own_gap = max(_gap(*pair) for pair in combinations(runs, 2))
     return own_gap > 0 and min(_gap(stored, run) for run in runs) <= NOISE_MARGIN * own_gap
 
 
-def _replayed(recording: Recording, pool: EnvPool) -> tuple[Array, Array]:
+def _replayed(recording: Recording, pool: EnvPool, factor: int) -> tuple[Array, Array]:
     frames: list[Array] = []
     rewards, seen = [], set()
     for stored in recording.episodes:
@@ -122,15 +123,17 @@ def _replayed(recording: Recording, pool: EnvPool) -> tuple[Array, Array]:
         seen.add(stored.seed)
         episode = Episode(pool, pool.take(1)[0], stored.seed)
         for action in recording.steps["action"][len(frames) :][: min(stored.steps, PLAYED_STEPS - len(frames))]:
-            frames.append(episode.planes[-pool.spec.colours :])
+            frames.append(shrunk_bytes(as_levels(episode.planes[-pool.spec.colours :]), factor))
             if not episode.over:
-                episode.advance(action, STEP_CAP)
+                episode.advance(action.copy(), STEP_CAP)
             rewards.append(episode.reward)
     return np.array(frames), np.array(rewards, np.float32)
 
 
 def _gap(frames: Array, others: Array) -> float:
-    return float(np.abs(frames.astype(np.int16) - others).mean())
+    return float(
+        np.mean([np.abs(one.astype(np.int16) - other).mean() for one, other in zip(frames, others, strict=True)])
+    )
 
 
 def _digest(parts: Iterable[bytes]) -> str:

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from visual_foresight.core.frames import Array
+from visual_foresight.core.observations import unsplit
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.envs.spaces import Env
 from visual_foresight.logs.recording import Recording
@@ -30,13 +31,12 @@ class Playback(gym.Env[Array, Any]):
 
     @property
     def logged_action(self) -> Any:
-        return self._recording.steps["action"][self._place]
+        return self._recording.steps["action"][self._place].copy()
 
-    def _observation(self) -> Array:
-        spec = self._recording.spec
+    def _observation(self) -> Any:
+        recording, spec = self._recording, self._recording.spec
         steps = np.maximum(self._place + np.arange(1 - spec.stack, 1), self._start)
-        observation: Array = spec.from_planes(self._recording.frames[steps].reshape(1, *spec.stack_shape))[0]
-        return observation
+        return unsplit(spec, recording.frames[steps].reshape(spec.stack_shape), recording.others(self._place))
 
 
 class PlaybackPool(EnvPool):

@@ -14,7 +14,8 @@ from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.attacks.context import DefenceView
 from visual_foresight.core.devices import keep_freed_memory
 from visual_foresight.core.errors import require_positive
-from visual_foresight.core.frames import Array, to_unit
+from visual_foresight.core.frames import Array, as_levels, to_unit
+from visual_foresight.core.observations import as_others
 from visual_foresight.core.progress import Budget
 from visual_foresight.core.protocols import NO_DEFENCE, Response, StagedDefence, State, map_rows, restarted
 from visual_foresight.core.spec import Spec
@@ -26,6 +27,7 @@ from visual_foresight.policies.policy import Policy
 
 STEP_CAP = 27_000  # half an hour of Atari, where the emulator stops an episode too
 WIDTH = 16
+MOST_VALUES = 2_500_000  # in a batch of observations, so that large frames play fewer episodes at once
 STEPS_A_MINUTE, STEPS_A_PLACE = 20_000, 6_000  # rough guesses, for choosing a width
 
 
@@ -36,7 +38,7 @@ class Transition:
     policy: Policy  # with the memory of what it has been shown
     reference: Policy  # with the memory of the clean frames
     episodes: list[Episode]
-    observations: Array  # as the envs gave them, in the inner shape
+    observations: Array  # as the envs gave them, as bytes in the inner shape
     clean: Tensor
     delivered: Tensor
     attacked: Tensor
@@ -46,34 +48,58 @@ class Transition:
     observed: list[Response] = field(init=False)  # by the observers
     executed: Array = field(init=False)
 
-    @cached_property
-    @torch.no_grad()
+    @property
     def clean_outputs(self) -> Tensor:
-        return self.reference(self.clean)
+        return self._on_clean[0]
 
     @property
     def clean_logits(self) -> Tensor:
         return self.policy.logits(self.clean_outputs)
 
     @cached_property
-    def unguarded_actions(self) -> Tensor:
-        return self._actions_on(self.delivered)
+    def unguarded_outputs(self) -> Tensor:
+        return self._step_on(self.delivered)[0]
+
+    @cached_property
+    def outputs(self) -> Tensor:
+        """The policy's outputs on what the defence let through."""
+        if self.response.outputs is not None:
+            outputs: Tensor = self.response.outputs
+            return outputs
+        return self._on_defended[0]
 
     @cached_property
     def actions(self) -> Tensor:
-        return self.actions_after(self.response)
+        return self.chosen(self.outputs)
+
+    @property
+    def action_loss(self) -> Tensor:
+        return self.policy.action_loss(self.outputs, self.clean_logits)
+
+    @property
+    def memories(self) -> tuple[State, State]:
+        """The next states of `policy` and of `reference`."""
+        return (self._on_defended[1], self._on_clean[1]) if self.policy.has_memory else ((), ())
+
+    def chosen(self, outputs: Tensor) -> Tensor:
+        return self.policy.actions(outputs, [episode.policy_rng for episode in self.episodes])
+
+    @cached_property
+    @torch.no_grad()
+    def _on_clean(self) -> tuple[Tensor, State]:
+        return self.reference.step(self.clean)
+
+    @cached_property
+    def _on_defended(self) -> tuple[Tensor, State]:
+        seen = self.response.observation
+        if seen is self.delivered and not self.policy.has_memory:
+            return self.unguarded_outputs, ()
+        return self._step_on(seen)
 
     @torch.no_grad()
-    def actions_after(self, response: Response) -> Tensor:
-        if response.outputs is not None:
-            return self.policy.meaning.actions(response.outputs)
-        seen = response.observation
-        return self.unguarded_actions if seen is self.delivered else self._actions_on(seen)
-
-    @torch.no_grad()
-    def _actions_on(self, stacks: Tensor) -> Tensor:
+    def _step_on(self, stacks: Tensor) -> tuple[Tensor, State]:
         is_clean = self.policy is self.reference and (stacks is self.clean or torch.equal(stacks, self.clean))
-        return self.policy.meaning.actions(self.clean_outputs if is_clean else self.policy(stacks))
+        return self._on_clean if is_clean else self.policy.step(stacks)
 
 
 Driver = Callable[[Transition], Array]
@@ -84,7 +110,7 @@ def agent_actions(step: Transition) -> Array:
 
 
 def clean_actions(step: Transition) -> Array:
-    return step.policy.meaning.actions(step.clean_outputs).cpu().numpy()
+    return step.chosen(step.clean_outputs).cpu().numpy()
 
 
 def _logged_actions(step: Transition) -> Array:
@@ -128,7 +154,9 @@ def rollout(
     spec, waiting = pool.spec, iter(pool.playable(seeds))
     policy, device, defences = policy.fitted_to(spec, "env"), policy.device, [defence, *observers]
     driver = _logged_actions if isinstance(pool, PlaybackPool) else driver
-    episodes = [Episode(pool, env, seed) for env, seed in zip(pool.take(width), waiting, strict=False)]
+    envs = pool.take(min(width, max(1, MOST_VALUES // math.prod(spec.shape))))
+    episodes = [Episode(pool, env, seed) for env, seed in zip(envs, waiting, strict=False)]
+    shares_memory = not policy.has_memory or (attacker is None and defence is NO_DEFENCE)
 
     def initial(envs: int) -> State:
         memory, action = policy.initial_state(envs), spec.no_actions(envs, device)
@@ -137,29 +165,28 @@ def rollout(
     carried = initial(len(episodes))
     while episodes:
         states, memories, last_action = carried
-        observations = np.stack([episode.planes for episode in episodes])
-        clean = to_unit(observations, device)
+        planes = np.stack([episode.planes for episode in episodes])
+        clean, others = to_unit(planes, device), as_others([episode.others for episode in episodes], device)
         first = torch.tensor([episode.is_fresh for episode in episodes], device=device)
         with torch.no_grad():
             views = [
-                DefenceView(each, each.prepare(state, last_action))
+                DefenceView(each, each.prepare(state, last_action), others)
                 for each, state in zip(defences, states, strict=True)
             ]
-            acting, reference = map(policy.at, memories)
+            acting = policy.at(memories[0], others)
+            reference = acting if shares_memory else policy.at(memories[1], others)
             step = Transition(
-                acting, reference, episodes, observations, clean, clean, torch.zeros_like(first), first, views[0]
+                acting, reference, episodes, as_levels(planes), clean, clean, torch.zeros_like(first), first, views[0]
             )
             if attacker:
                 known = [episode.attack_state for episode in episodes], clean, step.clean_logits, step.view
                 step.delivered, step.attacked = attacker.deliver(acting, spec, *known)
             step.response, *step.observed = responses = [view.respond(step.delivered) for view in views]
             states = [response.state for response in responses]
-            if policy.has_memory:
-                memories = policy(step.response.observation, memories[0])[1], policy(clean, memories[1])[1]
         step.executed = driver(step)
         for episode, action in zip(episodes, step.executed, strict=True):
             episode.advance(action, max_steps)
-        carried = states, memories, torch.tensor(step.executed, device=device)
+        carried = states, step.memories, torch.tensor(step.executed, device=device)
         yield step
 
         if any(episode.over for episode in episodes):
@@ -183,6 +210,8 @@ def _replace_finished(
     for place, episode in enumerate(episodes):
         if not episode.over:
             running[place] = episode
-        elif (seed := next(waiting, None)) is not None:
+            continue
+        episode.forget_frames()
+        if (seed := next(waiting, None)) is not None:
             running[place] = Episode(pool, episode.env, seed)
     return list(running.values()), list(running)

@@ -1,5 +1,6 @@
 """One experiment: a policy in an env, behind a defence and under an attack. Every measurement is a `Run`."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,6 +11,7 @@ import numpy as np
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.attacks.context import AttackContext, AttackState, DefenceView, Fittable
 from visual_foresight.core import statistics
+from visual_foresight.core.cameras import covered
 from visual_foresight.core.devices import default_modes, seeded
 from visual_foresight.core.errors import SettingError, require_among, require_between, require_positive
 from visual_foresight.core.files import FORMAT_VERSIONS
@@ -28,6 +30,7 @@ Watcher = Callable[[Transition], None]
 
 ON_ALARM = ("recover", "random")
 FITTING_ENVS, FITTING_STEPS, KEEP_EVERY, EXPLORE = 2, 400, 3, 0.1
+MOST_FITTED_VALUES = 8_000_000  # of the observations kept, so that large frames are kept further apart
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Run:
         if self.on_alarm == "random" and "score" not in self.defence.offers:
             raise SettingError("Answering alarms needs a defence that raises them.")
         object.__setattr__(self, "policy", self.policy.fitted_to(self.env.spec, "env"))
+        if self.attacker:
+            covered(self.env.spec, self.attacker.camera, self.policy.device)  # it refuses an unknown camera
         if self.attacker and "gradients" in self.attacker.needs:
             self.policy.require_gradients(self.env.spec)
         if self.attacker and (lacking := self.attacker.lacks(self.policy, self.env.spec, self.defence)):
@@ -77,6 +82,7 @@ def run(plan: Run, watch: Watcher | None = None) -> Result:
         "policy": plan.policy.source,
         "policy_hash": policy_hash(plan.policy, plan.env.spec),
         "env": plan.env.description,
+        "actions": "sampled" if plan.policy.sample else "greedy",
         "explore": plan.explore,
         "max_steps": plan.max_steps,
         "seeds": [episode.seed for episode in episodes],
@@ -135,11 +141,18 @@ def _fitted(attacker: Attacker, plan: Run) -> Attacker:
         return attacker
     known, driver = defence if attacker.aware else NO_DEFENCE, exploring(EXPLORE, pool.spec)
     playing = rollout(pool, policy, seeds_for("probing", seed), defence=known, driver=driver, width=FITTING_ENVS)
+    apart = max(KEEP_EVERY, math.ceil(FITTING_ENVS * FITTING_STEPS * math.prod(pool.spec.shape) / MOST_FITTED_VALUES))
     seen = [
-        (each.clean, each.clean_logits, each.view.prepared, each.policy.state if policy.has_memory else ())
-        for each in islice(playing, 1, FITTING_STEPS, KEEP_EVERY)
+        (
+            each.clean,
+            each.clean_logits,
+            each.view.prepared,
+            each.policy.state if policy.has_memory else (),
+            each.view.others,
+        )
+        for each in islice(playing, 1, FITTING_STEPS, apart)
     ]
-    stacks, reference, prepared, memory = joined(seen)
+    stacks, reference, prepared, memory, others = joined(seen)
     states = [AttackState(np.random.default_rng(seed), is_fresh=False)] * len(stacks)
-    view, policy = DefenceView(known, prepared), policy.at(memory)
+    view, policy = DefenceView(known, prepared, others), policy.at(memory, others)
     return attacker.fit(AttackContext(policy, pool.spec, attacker.eps, states, stacks, stacks, reference, True, view))

@@ -28,7 +28,7 @@ MOST_SNAPSHOTS = 50
 def run_scan(source: StrPath, guard: Guard, out: StrPath, *, layout: str | None = None, force: bool = False) -> Header:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         recording = as_recording(source, Path(scratch), guard.policy, guard.file.spec, layout)
-        guard.file.spec.require_same("guard", recording.spec, "log")
+        guard.file.require_same(recording.spec, "log")
         guard.require_fits(guard.policy, recording.spec, recording.settings["env"])
         with locked_folder(out) as folder:
             for name in (RESULT, SCORES, PAGE):
@@ -46,7 +46,8 @@ def _replay(recording: Recording, guard: Guard) -> tuple[list[Array], dict[tuple
     snapshots: dict[tuple[int, int], Snapshot] = {}
     seeds, total, done = range(len(recording.episodes)), len(recording), 0
     with progress("Scanning") as report:
-        for step in rollout(PlaybackPool(recording), guard.policy, seeds, defence=guard.core, max_steps=total + 1):
+        core = guard.core.serving(recording.spec, guard.policy)
+        for step in rollout(PlaybackPool(recording), core.policy, seeds, defence=core, max_steps=total + 1):
             response = step.response
             assert isinstance(response, Step)
             judged = zip(response.score.tolist(), response.alarm.tolist(), response.incident.tolist(), strict=True)

@@ -52,9 +52,9 @@ class StepLogs:
             pixels = change.amax(2).flatten(2).count_nonzero(2)
             altered = pixels[:, -1] > 0
             norms = change.flatten(1).amax(1), change.flatten(2).norm(dim=2).amax(1), pixels.amax(1)
-            fooled = fooled & meaning.differ(step.unguarded_actions, meaning.actions(step.clean_outputs))
-        if step.response.observation is not step.clean:
-            loss = meaning.action_loss(step.actions, step.clean_logits)
+            fooled = fooled & meaning.differ(*map(meaning.actions, (step.unguarded_outputs, step.clean_outputs)))
+        if step.response.observation is not step.clean or step.policy.sample or step.policy is not step.reference:
+            loss = step.action_loss
         for place, response in enumerate([step.response, *step.observed]):
             judged = (blank if (given := getattr(response, name)) is None else given for name in JUDGED)
             columns = (each.tolist() for each in (step.attacked, altered, fooled, *norms, step.first, loss, *judged))
@@ -72,7 +72,8 @@ class StepLogs:
 
 def action_loss(logs: list[Array]) -> ActionLoss:
     totals, counts = [log["loss"].sum() for log in logs], [len(log) for log in logs]
-    return {"mean": float(sum(totals) / sum(counts)), "interval": statistics.interval(totals, counts)}
+    bounds = statistics.interval(totals, counts)
+    return {"mean": float(sum(totals) / sum(counts)), "interval": bounds and np.clip(bounds, 0, 1).tolist()}
 
 
 def attack_figures(logs: list[Array]) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class _WorstFrames:
         self._kept: dict[int, tuple[float, int, list[Any]]] = {}
 
     def see(self, step: Transition) -> None:
-        loss, env = step.policy.meaning.action_loss(step.actions, step.clean_logits).max(0)
+        loss, env = step.action_loss.max(0)
         number = step.episodes[env].steps - 1
         rank = float(loss), number  # of equals the later, since an episode's first frames show little
         if rank > self._kept.get(number // STEPS_APART, (-1.0, 0))[:2]:

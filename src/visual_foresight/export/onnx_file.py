@@ -4,35 +4,54 @@ import json
 from dataclasses import asdict
 
 import numpy as np
-from torch import Tensor
+import torch
 
-from visual_foresight.core.errors import MismatchError, needs_extra, require_positive
+from visual_foresight.core.cameras import by_camera, from_cameras
+from visual_foresight.core.errors import MismatchError, SettingError, needs_extra, require_positive
 from visual_foresight.core.files import HEADER_KEY, Header, StrPath, stamped, write_atomically
-from visual_foresight.defences.foresight.core import State
-from visual_foresight.defences.foresight.graph import STATE, CoreStep, trace
+from visual_foresight.core.spec import Entry
+from visual_foresight.defences.foresight.graph import CoreStep, Named, named_state, state_from, trace
 from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.onnx_policy import open_session
 
 TOLERANCE = 1e-3  # of the largest output
-NUMPY_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": np.bool_}
 
 
 class WholeStep(CoreStep):
     """The core's step and what `Guard.step` adds: the env's layout, restarts, and the action really taken."""
 
-    inputs = ("observation", "first", "executed", *STATE)
+    def example(self) -> Named:
+        inner = super().example()
+        cameras = {
+            _of("observation", each): inner["observation"].new_full((self.envs, *each.shape), 0.5)
+            for each in self.core.spec.cameras
+        }
+        del inner["observation"]
+        return cameras | {"first": self.start.age == 0, "executed": self.start.actions[:, -1]} | inner
 
-    def example(self, envs: int) -> tuple[Tensor, ...]:
-        stacks, *fields = super().example(envs)
-        state = State(*fields)
-        return stacks.view(envs, *self.core.spec.shape), state.age == 0, state.actions[:, -1].clone(), *state
+    def step(self, given: Named) -> Named:
+        spec, stacks = self.core.spec, []
+        for entry in spec.cameras:
+            image, axes = given[_of("observation", entry)], len(entry.shape)
+            image = image.movedim(axes, axes - 2) if entry.camera.channels_last else image
+            stacks.append(image.reshape(-1, *entry.camera.stack_shape))
+        state = self.core.restart(state_from("state", given, self.start).after(given["executed"]), given["first"])
+        outputs: Named = {}
+        for name, value in (
+            super().step(given | named_state("state", state) | {"observation": from_cameras(spec, stacks)}).items()
+        ):
+            if name in ("acted_on", "prediction"):
+                outputs |= {
+                    _of(name, each): part for each, part in zip(spec.cameras, by_camera(spec, value), strict=True)
+                }
+            elif name not in ("action", "outputs") or not is_absent(self.core.policy):
+                outputs[name] = value
+        return outputs
 
-    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        (observation, first, executed, *fields), spec = given, self.core.spec
-        if spec.channels_last:
-            observation = observation.movedim(len(spec.shape), len(spec.shape) - 2)
-        state = self.core.restart(State(*fields).after(executed), first)
-        return super().forward(observation.reshape(-1, *spec.stack_shape), *state)
+
+def _of(name: str, camera: Entry) -> str:
+    return f"{name}.{camera.name}" if camera.path else name
 
 
 def export(guard: Guard, path: StrPath, envs: int = 1) -> Header:
@@ -40,7 +59,13 @@ def export(guard: Guard, path: StrPath, envs: int = 1) -> Header:
     with needs_extra("onnx"):
         import onnx
 
-    model = onnx.load_from_string(trace(WholeStep(guard.core), envs))
+    if guard.policy.sample and not is_absent(guard.policy):
+        raise SettingError(
+            "This guard samples its actions, and the graph's `action` is the greedy one. Export it with --greedy, "
+            "draw each action from `outputs`, and pass it back as `executed`."
+        )
+    step = WholeStep(guard.core, envs)
+    model = onnx.load_from_string(trace(step))
     header = stamped(
         "export",
         {
@@ -55,18 +80,30 @@ def export(guard: Guard, path: StrPath, envs: int = 1) -> Header:
     )
     onnx.helper.set_model_props(model, {HEADER_KEY: json.dumps(header)})
     data = model.SerializeToString()
-    _require_same_outputs(guard, data, envs)
+    _require_same_outputs(guard, step, data)
     write_atomically(path, data)
     return header | {"file": str(path), "bytes": len(data)}
 
 
-def _require_same_outputs(guard: Guard, model: bytes, envs: int) -> None:
-    """A trace keeps only the path that one input took through the policy, so other inputs are tried."""
-    session, torch_guard = open_session(model, threads=1), guard.batched(envs)
-    inputs = {each.name: np.zeros(each.shape, NUMPY_TYPES[each.type]) for each in session.get_inputs()}
-    for stack in guard.file.spec.from_planes(guard.file.probes.stacks.numpy()):
-        observations, first = np.stack([stack] * envs), np.ones(envs, bool)
-        (outputs,) = session.run(["outputs"], inputs | {"observation": observations / np.float32(255), "first": first})
-        wanted = torch_guard.step(observations, first=first).outputs
-        if not np.abs(outputs - wanted).max() <= TOLERANCE * np.abs(wanted).max():
+@torch.no_grad()
+def _require_same_outputs(guard: Guard, step: WholeStep, model: bytes) -> None:
+    """A trace keeps only the path that one input took through the policy, so an episode of other inputs is tried."""
+    if is_absent(guard.policy):
+        return
+    session, spec, given = open_session(model, threads=1), guard.file.spec, step.example()
+    probes = guard.file.probes.stacks
+    for number in range(len(probes) + guard.policy.chunk(spec)):
+        stacks = probes[[number % len(probes)] * step.envs] / 255
+        for entry, part in zip(spec.cameras, by_camera(spec, stacks), strict=True):
+            given[_of("observation", entry)] = torch.tensor(
+                entry.camera.from_planes(part.numpy()), device=guard.policy.device
+            )
+        (outputs,) = session.run(
+            ["outputs"], {each.name: given[each.name].cpu().numpy() for each in session.get_inputs()}
+        )
+        wanted = step.step(given)
+        if not np.abs(outputs - wanted["outputs"].cpu().numpy()).max() <= TOLERANCE * wanted["outputs"].abs().max():
             raise MismatchError(f"Exported, {guard.policy.source} gives other outputs. Does it branch on its input?")
+        # Only the policy's state goes on: the guard's frames may differ between runtimes by a rounded pixel.
+        later = step.start._replace(policy=state_from("next", wanted, step.start).policy)
+        given |= named_state("state", later) | {"first": torch.zeros_like(given["first"])}

@@ -1,7 +1,6 @@
 """The second stage of training: the guard plays through the recording, on its own histories and under attack."""
 
 from collections.abc import Mapping
-from typing import cast
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.presets import standard_presets
 from visual_foresight.fitting.schedules import Schedule, pixel_loss, with_noise
 from visual_foresight.logs.windows import Batch, Windows
+from visual_foresight.policies.absent import no_policy
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.compact import CompactPredictor
 
@@ -31,13 +31,14 @@ class AdversarialTraining:
     """Streams are places in the recording, each with the history that the guard restored on its way there.
 
     Without a policy that gives gradients, random noise stands in for the attacker and only pixels are judged.
+    A policy with memory acts as at an episode's start.
     """
 
     def __init__(self, network: CompactPredictor, spec: Spec, windows: Windows, policy: Policy | None) -> None:
         self._network, self._spec, self._windows = network, spec, windows
         self._policy = policy if policy and policy.gives_gradients(spec) else None
-        # Restoring never calls the policy.
-        self._core = Core(cast(Policy, policy), network, spec, standard_presets()["default"])
+        self._core = Core(no_policy(spec, network.background.device), network, spec, standard_presets()["default"])
+        self._core = self._core.serving(spec, self._policy) if self._policy else self._core
         self._depth = max(network.history, spec.stack)
         self._places = torch.full((len(GROUP_LEVELS), STREAMS), -1)
         shape = (*self._places.shape, self._depth * spec.colours, *spec.frame_shape[1:])
@@ -57,10 +58,10 @@ class AdversarialTraining:
         state = state._replace(
             frames=history, actions=actions, age=state.age + self._depth, last_frame=batch.past[:, -colours:]
         )
-        if policy := self._policy:
+        if policy := self._policy and self._policy.at(None, batch.others):
             with torch.no_grad():
                 reference = policy.logits(policy(clean))
-            view = DefenceView(core, (state, to_gray_levels(prediction.detach())))
+            view = DefenceView(core, (state, to_gray_levels(prediction.detach())), batch.others)
             states = [AttackState(rng, is_fresh=False)] * STREAMS
             context = AttackContext(policy, self._spec, eps, states, clean, clean, reference, False, view)
             delivered[:ATTACKED] = _attacked(context, delivered[:ATTACKED], OBJECTIVES[rng.integers(len(OBJECTIVES))])

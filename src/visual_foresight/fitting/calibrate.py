@@ -12,26 +12,32 @@ import torch
 
 from visual_foresight import zoo
 from visual_foresight.core import statistics
-from visual_foresight.core.devices import default_modes
+from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import MismatchError, SettingError
 from visual_foresight.core.files import Header, StrPath
 from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import Budget, progress
+from visual_foresight.core.scaling import reduced, reduction_for
 from visual_foresight.defences.foresight import thresholds
 from visual_foresight.defences.foresight.core import Core, Step
 from visual_foresight.defences.foresight.detectors import ActionDistance
 from visual_foresight.defences.foresight.file import GuardFile, Probes, require_same_game
 from visual_foresight.defences.foresight.guard import Guard
-from visual_foresight.defences.foresight.presets import Preset, standard_presets
+from visual_foresight.defences.foresight.presets import Preset, presets_without_policy, standard_presets
 from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
-from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
+from visual_foresight.envs.pool import EnvPool, EnvSource
+from visual_foresight.evaluation.defending import clean_sample
 from visual_foresight.evaluation.episode import Episode
+from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.rollout import rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.policies.absent import is_absent, no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.autoencoder import Autoencoder
 from visual_foresight.predictors.base import Predictor
+from visual_foresight.predictors.compact import CompactPredictor
+from visual_foresight.predictors.enlarged import EnlargedPredictor
 from visual_foresight.predictors.stored import load_predictor
 
 PredictorSource = StrPath | Guard | Predictor
@@ -46,7 +52,7 @@ SUPPORTED_FACTOR = 2  # the bound on false alarms may be this many times the rat
 
 @default_modes()
 def calibrate(
-    policy: PolicySource,
+    policy: PolicySource | None,
     env: EnvSource,
     predictor: PredictorSource,
     *,
@@ -61,7 +67,7 @@ def calibrate(
     """Make a guard from a trained predictor, by finding its thresholds on clean play.
 
     Args:
-        policy: Anything that `load_policy` takes.
+        policy: Anything that `load_policy` takes, or None for a guard that serves any controller.
         env: An Atari game's name, a Gymnasium id, a factory or an env.
         predictor: A `zoo:` name, a predictor or guard file, a guard, or a `Predictor` of your own.
         rate: The share of clean steps that may raise a false alarm.
@@ -81,11 +87,14 @@ def calibrate(
     """
     require_rate(rate)
     total = Budget(DEFAULT_STEPS if steps is None and minutes is None else steps, minutes)
-    policy = load_policy(policy)
-    pool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
-    policy = policy.fitted_to(pool.spec, "env")
-    network, training = open_predictor(predictor, pool)
-    presets = standard_presets() if presets is None else presets
+    policy = None if policy is None else load_policy(policy)
+    pool = pool_for(env, policy, noise=noise, layout=layout, varied=True)
+    policy = (policy or no_policy(pool.spec, pick_device(None))).fitted_to(pool.spec, "env")
+    network, training = open_predictor(predictor, pool, policy)
+    if presets is None:
+        presets = presets_without_policy() if is_absent(policy) else standard_presets()
+    if is_absent(policy) and any(isinstance(each.detector, ActionDistance) for each in presets.values()):
+        raise SettingError("A detector that compares actions needs a policy.")
     if "default" not in presets:
         raise SettingError("One of the presets must be named 'default'.")
 
@@ -101,15 +110,15 @@ def calibrate(
         predictor=network,
         presets=calibrated,
         probes=Probes.of(policy, torch.from_numpy(stacks)),
-        policy={"source": policy.source, "output": policy.output},
+        policy={} if is_absent(policy) else {"source": policy.source, "output": policy.output, "sample": policy.sample},
         env=pool.description,
         training=training,
     )
     return Guard(file, policy)
 
 
-def open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, Header]:
-    """The predictor, and how it was trained."""
+def open_predictor(source: PredictorSource, pool: EnvPool, policy: Policy) -> tuple[Predictor, Header]:
+    """The predictor, and how it was trained. One for reduced frames is given a full-size background."""
     if isinstance(source, Guard):
         predictor, spec, env, training = source.file.predictor, source.file.spec, source.file.env, source.file.training
     elif isinstance(source, str | os.PathLike):
@@ -122,7 +131,15 @@ def open_predictor(source: PredictorSource, pool: EnvPool) -> tuple[Predictor, H
     if isinstance(predictor, Autoencoder):
         raise SettingError(f"{source} is an autoencoder, which predicts nothing. It serves only `foresight reproduce`.")
     require_same_game("predictor", env, pool.description)
-    spec.require_same("predictor", pool.spec, "env")
+    factor = reduction_for(pool.spec)
+    if (
+        factor > 1
+        and isinstance(predictor, CompactPredictor)
+        and spec.frame_shape == reduced(pool.spec, factor).frame_shape
+    ):
+        spec.require_same("predictor", reduced(pool.spec, factor), "env", any_stack=True)
+        return EnlargedPredictor.around(predictor, pool.spec, factor, clean_sample(policy, pool).background), training
+    spec.require_same("predictor", pool.spec, "env", any_stack=True)
     return predictor, training
 
 

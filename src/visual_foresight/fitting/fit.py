@@ -5,16 +5,18 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from visual_foresight.core.devices import default_modes
+from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import ForesightWarning, SettingError, require_between
 from visual_foresight.core.files import Header, StrPath, writing
 from visual_foresight.core.folders import SCRATCH_PREFIX
+from visual_foresight.core.scaling import reduction_for
 from visual_foresight.defences.foresight.core import Core
-from visual_foresight.defences.foresight.detectors import ActionDistance, ActionsAndPixels
+from visual_foresight.defences.foresight.detectors import ActionDistance
 from visual_foresight.defences.foresight.guard import Guard
-from visual_foresight.defences.foresight.presets import Preset, standard_presets
+from visual_foresight.defences.foresight.presets import presets_without_policy, standard_presets
 from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
-from visual_foresight.envs.pool import EnvPool, EnvSource, pool_of
+from visual_foresight.envs.pool import EnvPool, EnvSource
+from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.record import DEFAULT_EXPLORE, record
 from visual_foresight.evaluation.sanity_check import sanity_check
@@ -25,6 +27,7 @@ from visual_foresight.fitting.restoration_choice import RESTORATIONS, HeldOutPla
 from visual_foresight.fitting.verdict import false_alarms, verdict
 from visual_foresight.logs import recording as recordings
 from visual_foresight.logs.importing import as_recording
+from visual_foresight.policies.absent import no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
 
 RECORDING_FOLDER, PREDICTOR_FOLDER = "recording", "predictor"
@@ -38,7 +41,7 @@ FEWEST_STEPS = 100
 
 @default_modes()
 def fit(
-    policy: PolicySource,
+    policy: PolicySource | None,
     env: EnvSource | None = None,
     *,
     log: StrPath | None = None,
@@ -50,12 +53,14 @@ def fit(
     explore: float = DEFAULT_EXPLORE,
     noise: float = 0.0,
     layout: str | None = None,
+    sample: bool = False,
     work: StrPath | None = None,
 ) -> Guard:
     """Make a guard for a policy: record its play, train a predictor, and calibrate the thresholds.
 
     Args:
-        policy: Anything that `load_policy` takes.
+        policy: Anything that `load_policy` takes. With None, the guard checks and repairs frames for any controller.
+            It then learns from random play, or better, from a log of that controller.
         env: An Atari game's name, a Gymnasium id, a factory or an env.
         log: In place of `env`, a log of clean play: a recording, an .npz file or a Minari dataset.
         predictor: A predictor to reuse, as `calibrate` takes it. Nothing is then trained.
@@ -67,6 +72,7 @@ def fit(
         explore: The chance of a random action in the recording. Lower it if it keeps the policy from later levels.
         noise: Gaussian camera noise on every frame, in gray levels.
         layout: Where the channels are, if the shape leaves it open.
+        sample: Draw each action from the policy's distribution, as the guard then does too.
         work: A folder for the recording and the checkpoints. The same call resumes from them.
 
     Returns:
@@ -88,7 +94,9 @@ def fit(
         raise SettingError("Give either an env (--env) or a log (--from). Noise can be added only to an env.")
     if explore != DEFAULT_EXPLORE and (log is not None or predictor is not None):
         raise SettingError("explore is for the play that fit records, and with a log or a predictor it records none.")
-    policy, recording = load_policy(policy), None
+    if policy is None and (sample or explore != DEFAULT_EXPLORE):
+        raise SettingError("sample and explore say how a policy plays. With no policy, all play is random.")
+    given, recording = None if policy is None else load_policy(policy, sample=sample), None
 
     if work:
         with writing(work):
@@ -96,26 +104,40 @@ def fit(
     with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=work, ignore_cleanup_errors=True) as scratch:
         folder = Path(work or scratch)
         if env is not None:
-            pool: EnvPool = pool_of(env, policy.preprocessing, noise=noise, layout=layout, varied=True)
+            pool: EnvPool = pool_for(env, given, noise=noise, layout=layout, varied=True)
         elif log is not None:
-            whole = as_recording(log, Path(scratch, "log"), policy, layout=layout)
+            whole = as_recording(log, Path(scratch, "log"), given, layout=layout)
             recording, for_calibration, for_verdict = whole.parts(LOG_BORDERS)
             pool, (unseen,) = PlaybackPool(for_calibration), whole.parts((LOG_BORDERS[1], 1.0))
-        policy = policy.fitted_to(pool.spec, "env" if log is None else "log")
+        policy = (given or no_policy(pool.spec, pick_device(None))).fitted_to(
+            pool.spec, "env" if log is None else "log"
+        )
         if predictor is not None:
-            open_predictor(predictor, pool)  # one that does not fit should fail before any play
+            open_predictor(predictor, pool, policy)  # one that does not fit should fail early
 
         budget.time_env(pool, policy)
-        first_look, is_reused = sanity_check(policy, pool, budget.sanity_check_steps), predictor is not None
+        first_look = (
+            sanity_check(policy, pool, budget.sanity_check_steps) if given else {"random": None, "problems": []}
+        )
+        is_reused, factor = predictor is not None, reduction_for(pool.spec)
         if predictor is None:
             if recording is None:
                 recording = record(
-                    policy, pool, folder / RECORDING_FOLDER, budget.recording(), explore=explore, seed=seed
+                    policy,
+                    pool,
+                    folder / RECORDING_FOLDER,
+                    budget.recording(),
+                    explore=explore,
+                    seed=seed,
+                    factor=factor,
                 )
             out = folder / PREDICTOR_FOLDER
-            training.train_predictor(recording, out, budget.training(), policy=policy, seed=seed)
+            training.train_predictor(
+                recording, out, budget.training(), policy=given if factor == 1 else None, seed=seed
+            )
             predictor = out / training.PREDICTOR_FILE
-        core = Core(policy, open_predictor(predictor, pool)[0], pool.spec, standard_presets()["default"])
+        presets = standard_presets() if given else presets_without_policy()
+        core = Core(policy, open_predictor(predictor, pool, policy)[0], pool.spec, presets["default"])
 
         playing = budget.held_out(core)
         if log is None:
@@ -124,11 +146,12 @@ def fit(
         held_out = HeldOutPlay(
             policy, unseen, pool if log is None else None, first_look["random"], seed, budget.played_steps
         )
-        preset, choice = held_out.choose(core, budget.has_time_to_choose)
+        presets["default"], choice = held_out.choose(core, budget.has_time_to_choose)
 
         temperature = usual_temperature(policy, PlaybackPool(unseen), seed)  # which spares a slow env those steps
-        presets = standard_presets(Preset(ActionDistance(temperature=temperature)))
-        presets["default"] = replace(preset, detector=ActionsAndPixels(temperature=temperature))
+        for name, preset in presets.items():
+            if isinstance(preset.detector, ActionDistance):
+                presets[name] = replace(preset, detector=replace(preset.detector, temperature=temperature))
         last = budget.calibration(len(for_verdict))
         guard = calibrate(
             policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed, presets=presets

@@ -3,6 +3,7 @@
 import math
 
 from visual_foresight.core.progress import Budget
+from visual_foresight.core.scaling import reduction_for
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.envs.pool import EnvPool
@@ -17,6 +18,7 @@ USEFUL_STEPS = 60_000
 # For a budget in steps, these count for each recorded step.
 UPDATES, CALIBRATION_STEPS, HELD_OUT_STEPS, TRIAL_STEPS = 1 / 16, 1 / 3, 1 / 6, 1 / 40
 FEWEST_HELD_OUT, MOST_HELD_OUT = 700, 20_000
+HELD_OUT_BYTES = 1_000_000_000  # the policy needs these frames at their full size
 # For a budget in minutes.
 SANITY_CHECK_SHARE, LEARNING_SHARE = 0.04, 0.54  # learning is recording and training
 EVEN_RECORDING, MOST_RECORDING = 0.27, 0.6  # of learning: where a step costs as much as its updates, and at most
@@ -42,7 +44,8 @@ class FitBudget:
             return
         self._env_step = env_seconds(pool, policy)
         if not isinstance(pool, PlaybackPool):
-            update = max(LEAST_UPDATE_SECONDS, UPDATE_SECONDS_A_PIXEL * math.prod(pool.spec.frame_shape[1:]))
+            pixels = math.prod(pool.spec.frame_shape[1:]) / reduction_for(pool.spec) ** 2
+            update = max(LEAST_UPDATE_SECONDS, UPDATE_SECONDS_A_PIXEL * pixels)
             self._recording_share = min(MOST_RECORDING, EVEN_RECORDING * math.cbrt(self._env_step / (UPDATES * update)))
 
     @property
@@ -59,12 +62,13 @@ class FitBudget:
         return self._part(UPDATES, self._seconds * LEARNING_SHARE * (1 - self._recording_share))
 
     def held_out(self, core: Core) -> Budget:
+        most = min(MOST_HELD_OUT, max(FEWEST_HELD_OUT, HELD_OUT_BYTES // math.prod(core.spec.frame_shape)))
         if self._steps:
-            return Budget(min(MOST_HELD_OUT, max(FEWEST_HELD_OUT, self._scaled(HELD_OUT_STEPS))))
+            return Budget(min(most, max(FEWEST_HELD_OUT, self._scaled(HELD_OUT_STEPS))))
         self._guard_step, self._least_left = step_seconds(core), self._left() * (1 - HELD_OUT_SHARE)
         cost = ENV_STEPS_PER_HELD_OUT * self._env_step + GUARD_STEPS_PER_HELD_OUT * self._guard_step
         seconds = self._left() * HELD_OUT_SHARE
-        self.played_steps = max(2, min(MOST_HELD_OUT, int(seconds / cost)))
+        self.played_steps = max(2, min(most, int(seconds / cost)))
         # In a slow env, enough steps to judge by matter more than playing them all again.
         return Budget(max(self.played_steps, min(FEWEST_HELD_OUT, int(0.8 * seconds / (cost - 2 * self._env_step)))))
 

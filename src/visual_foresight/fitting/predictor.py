@@ -1,5 +1,6 @@
 """The predictor training loop, which resumes from its checkpoint after a kill."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from visual_foresight.core.errors import FileError, choose, require_between
 from visual_foresight.core.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
 from visual_foresight.core.folders import locked_folder, require_empty, require_same_run
 from visual_foresight.core.progress import Budget, progress
+from visual_foresight.core.scaling import reduced, reduction_for
+from visual_foresight.core.spec import Spec
 from visual_foresight.evaluation.fingerprints import known_by, recording_digest, require_same_policy
 from visual_foresight.fitting.adversarial import AdversarialTraining
 from visual_foresight.fitting.held_out import held_out_errors, predictor_problems
@@ -26,7 +29,7 @@ from visual_foresight.predictors.stored import Network, build_predictor, pack_pr
 PREDICTOR_FILE = "predictor.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SNAPSHOT_SHARES = (1 / 16, 1 / 8, 3 / 16, 1 / 4, 1 / 2)  # of the budget; with its end, the paper's six
-BACKGROUND_FRAMES = 1000
+BACKGROUND_FRAMES, BACKGROUND_VALUES = 1000, 30_000_000
 FEWEST_HELD_OUT, MOST_HELD_OUT = 64, 20_000
 
 
@@ -54,6 +57,7 @@ def train_predictor(
     """Train in the folder `out` until the budget, in updates or minutes, is used up. Earlier runs there count.
 
     With a `policy`, the guard's own attacker takes part, and errors count by what they do to the policy.
+    Large frames are reduced, and the policy then takes no part, since it cannot act on those.
     """
     require_between("seed", seed, 0, 2**31 - 1)
     choose("predictor", kind, SCHEDULES)
@@ -87,23 +91,36 @@ class Run:
         self, recording: Recording, policy: Policy | None, folder: Path, kind: str, seed: int, device: torch.device
     ) -> None:
         self._recording, self._folder, self._seed, self._device = recording, folder, seed, device
-        self._training, self._held_out = split(recording, shows_target=kind == "autoencoder")
+        factor = reduction_for(recording.spec) if kind == "compact" else 1
+        if (checkpoint := folder / CHECKPOINT_FILE).exists():  # a run goes on at the size at which it began
+            with reading(checkpoint):
+                began = Spec(**load_tensors(checkpoint, "predictor checkpoint")[0]["spec"])
+            factor = 1 if began.frame_shape == recording.spec.frame_shape else factor
+        self._spec = spec = reduced(recording.spec, factor)
+        self._training, self._held_out = split(recording, kind == "autoencoder", factor)
         self._policy, self._settings = policy, {"kind": kind, "seed": seed, **known_by(policy, recording.spec)}
         self._settings["recording"] = recording.settings
         self._data = {"steps": len(recording), "sha256": recording_digest(recording, len(recording))}
         self._schedule = SCHEDULES[kind]
-        self._network: Network = build_predictor(kind, recording.spec).to(device)
+        self._network: Network = build_predictor(kind, spec).to(device)
         self._optimiser = self._schedule.optimiser(self._network)
         self._adversarial = None
         if isinstance(self._network, CompactPredictor):
-            self._adversarial = AdversarialTraining(self._network, recording.spec, self._training, policy)
+            self._adversarial = AdversarialTraining(
+                self._network, spec, self._training, policy if factor == 1 else None
+            )
         self.tally = Tally()
-        frames = self._training.batch(self._training.spread(BACKGROUND_FRAMES), 0, 1, device).future[:, 0]
+        frames = self._training.batch(
+            self._training.spread(min(BACKGROUND_FRAMES, BACKGROUND_VALUES // math.prod(spec.frame_shape))),
+            0,
+            1,
+            device,
+        ).future[:, 0]
         background, self._rate_share = self._network.usual_frame(frames), 1.0
         if isinstance(self._network, CompactPredictor) and (share := rate_share(frames - background)) < 1:
             self._rate_share = share
             self._network.start_by_keeping()
-        if (folder / CHECKPOINT_FILE).exists():
+        if checkpoint.exists():
             self._restore()
         else:
             require_empty(folder)
@@ -142,11 +159,11 @@ class Run:
             "held_out": held_out_errors(self._network, self._held_out, windows),
         }
         env = self._recording.settings["env"]
-        save_predictor(self._folder / name, self._network, self._recording.spec, env, summary)
+        save_predictor(self._folder / name, self._network, self._spec, env, summary)
         return summary
 
     def checkpoint(self) -> None:
-        header, tensors = pack_predictor(self._network, self._recording.spec)
+        header, tensors = pack_predictor(self._network, self._spec)
         header |= {"settings": self._settings, "data": self._data, "tally": asdict(self.tally)}
         tensors |= prefixed("optimiser", optimiser_tensors(self._optimiser))
         tensors |= prefixed("streams", self._adversarial.tensors() if self._adversarial else {})

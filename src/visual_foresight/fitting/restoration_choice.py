@@ -6,21 +6,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from visual_foresight.core import statistics
 from visual_foresight.core.files import Header
 from visual_foresight.core.progress import Budget, progress
 from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence
+from visual_foresight.core.scaling import shrunk
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.presets import Preset
 from visual_foresight.defences.foresight.recoveries import ActOnDelivered
 from visual_foresight.defences.foresight.restorations import SnapToForesight
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.playback import PlaybackPool
-from visual_foresight.evaluation.rollout import STEP_CAP, rollout, width_for
+from visual_foresight.evaluation.rollout import STEP_CAP, Transition, rollout, width_for
 from visual_foresight.evaluation.run import Run, run
 from visual_foresight.evaluation.seeds import seeds_for
 from visual_foresight.logs.recording import Recording
+from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.policy import Policy
 
 # From the strongest down. A bound undoes dense attacks of up to two gray levels less.
@@ -34,6 +37,7 @@ RESTORATIONS = {
 # The shipped guards add 0.001 to 0.009 to the action loss, at no cost in score that 35 episodes can show.
 HARMLESS_LOSS, HARMLESS_BOUND = 0.01, 0.025  # the bound takes about 450 steps to meet, even with no loss
 FEWEST_EPISODES, MOST_EPISODES = 2, 60
+SQUARE, VISIBLE_LEVELS = 4, 8
 SMALL_DROP, LARGE_DROP = 0.02, 0.5  # of the score above random play
 
 
@@ -72,10 +76,11 @@ class HeldOutPlay:
     def _trial(self, core: Core) -> Header:
         losses, steps = self._added_loss(core)
         loss, bound = sum(losses) / sum(steps), statistics.rate_interval(losses, steps)[1]
-        found: Header = {"action_loss": loss, "action_loss_at_most": bound, "scores": None}
+        measure = "changed_share" if is_absent(core.policy) else "action_loss"
+        found: Header = {measure: loss, f"{measure}_at_most": bound, "scores": None}
         if loss > HARMLESS_LOSS or bound > HARMLESS_BOUND:
             return found | {"harmless": False}
-        if not self.env:
+        if not self.env or is_absent(core.policy):
             return found | {"harmless": True}
         # A few changed actions may be the ones that matter, which only playing shows.
         clean, guarded = self._clean_returns, self._returns(core)
@@ -83,17 +88,19 @@ class HeldOutPlay:
         return found | {"scores": scores, "harmless": not scores_less(guarded, clean, self.floor or 0.0)}
 
     def _added_loss(self, core: Core) -> tuple[list[float], list[int]]:
-        """Each episode's action loss above the bare policy's, and its steps. The replay stops once it must fail."""
+        """Each episode's action loss above the bare policy's, and its steps. The replay stops once it must fail.
+
+        With no policy, the loss is the share of the frame that restoring visibly changes.
+        """
         true, episodes = PlaybackPool(self.recording), range(len(self.recording.episodes))
-        noise, meaning = self.env.noise if self.env else 0.0, core.policy.meaning
+        noise = self.env.noise if self.env else 0.0
         losses, steps = Counter[int](), Counter[int]()
         noiseless = rollout(true, core.policy, episodes)
         for step in rollout(true.with_noise(noise), core.policy, episodes, defence=core):
             reference = (next(noiseless) if noise else step).clean_logits
-            guarded, bare = (meaning.action_loss(each, reference) for each in (step.actions, step.unguarded_actions))
-            losses.update(
-                {episode.seed: each for episode, each in zip(step.episodes, (guarded - bare).tolist(), strict=True)}
-            )
+            guarded, bare = (core.policy.action_loss(each, reference) for each in (step.outputs, step.clean_outputs))
+            added = _changed_share(step, core.spec.colours) if is_absent(core.policy) else guarded - bare
+            losses.update({episode.seed: each for episode, each in zip(step.episodes, added.tolist(), strict=True)})
             steps.update(episode.seed for episode in step.episodes)
             if losses.total() > HARMLESS_LOSS * len(self.recording):
                 break
@@ -116,6 +123,12 @@ class HeldOutPlay:
         cap = min(STEP_CAP, 2 * max(lengths.values()), steps // FEWEST_EPISODES)
         seed = next(seeds_for("held_out", self.seed))
         return run(Run(self.policy, self.env, defence, None, episodes, seed, cap))["returns"]
+
+
+def _changed_share(step: Transition, colours: int) -> Tensor:
+    """Pixels are averaged in small squares first, so that taking out a camera's noise does not count."""
+    change = shrunk((step.response.observation - step.clean)[:, -colours:], SQUARE)
+    return (change.abs().amax(1) * 255 > VISIBLE_LEVELS).float().mean((1, 2))
 
 
 def scores_less(guarded: list[float], clean: list[float], floor: float) -> bool:

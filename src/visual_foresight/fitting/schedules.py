@@ -85,7 +85,7 @@ def _with_still_patches(batch: Batch, share: float, rng: np.random.Generator) ->
         (top, left), (height, width) = rng.integers(past.shape[2:]), rng.integers(1, LARGEST_PATCH + 1, size=2)
         place = example, ..., slice(top, top + height), slice(left, left + width)
         past[place] = future[place] = rng.random()
-    return Batch(past, batch.actions, future)
+    return batch._replace(past=past, future=future)
 
 
 def with_noise(frames: Tensor, size: Tensor | float, rng: np.random.Generator) -> Tensor:

@@ -1,6 +1,8 @@
 """The last part of `fit`: how the guard does on episodes that it has never seen."""
 
 from dataclasses import replace
+from functools import partial
+from statistics import fmean
 
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.files import Header
@@ -9,6 +11,7 @@ from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.pace import step_seconds
 from visual_foresight.evaluation.playback import PlaybackPool
+from visual_foresight.evaluation.rollout import Transition
 from visual_foresight.evaluation.run import Run, run
 from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.fitting.calibrate import FEWEST_ENDED
@@ -42,10 +45,12 @@ def false_alarms(guard: Guard, held_out: Recording, noise: float) -> Header:
 
 
 def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Header:
-    """Try the guard, clean and under attack. A log cannot be played, so there only actions are compared."""
-    attacker = Attacker("square", "8/255", steps=QUERIES)
+    """Try the guard, clean and under attack. On a log only actions are compared, and with no policy only pixels."""
+    acts, attacker = guard.file.has_policy, Attacker("noise", "8/255")
     if guard.policy.gives_gradients(pool.spec):
         attacker = Attacker("fgsm", "2/255", objective="worst")
+    elif acts:
+        attacker = Attacker("square", "8/255", steps=QUERIES)
     clean = Run(guard.policy, pool, episodes=EPISODES, seed=TUNING_SEED + EPISODES, max_steps=max_steps)
     runs = {
         "random": replace(clean, explore=1),
@@ -54,19 +59,21 @@ def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Head
         "attacked": replace(clean, attacker=attacker),
         "attacked_guarded": replace(clean, defence=guard.core, attacker=attacker),
     }
-    plays = {}
+    plays, compared = {}, list(runs)[2:]
+    levels: dict[str, list[float]] = {name: [] for name in runs}
     with progress("Trying the guard") as report:
         for name, plan in runs.items():
-            plays[name] = run(plan)
+            plays[name] = run(plan, None if acts else partial(_note_pixel_error, levels[name]))
             report(len(plays) / len(runs), name)
-    scores = None if isinstance(pool, PlaybackPool) else {name: each["mean_return"] for name, each in plays.items()}
+    has_scores = acts and not isinstance(pool, PlaybackPool)
     found = {
         "games": len(plays["clean"]["returns"]),
         "max_steps": max_steps,
         "cut": any(plays["clean"]["cut"]),
         "steps": sum(plays["guarded"]["steps"]),
-        "scores": scores,
-        "action_loss": {name: plays[name]["action_loss"]["mean"] for name in list(plays)[2:]},
+        "scores": {name: each["mean_return"] for name, each in plays.items()} if has_scores else None,
+        "action_loss": {name: plays[name]["action_loss"]["mean"] for name in compared} if acts else None,
+        "pixel_error": None if acts else {name: fmean(levels[name]) for name in compared},
         "false_alarm_rate": alarms["alarms"] / alarms["steps"],
         "false_alarms": alarms,
         "attack": attacker.describe(),
@@ -76,9 +83,13 @@ def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Head
     return found | {"problems": _problems(guard, found)}
 
 
+def _note_pixel_error(levels: list[float], step: Transition) -> None:
+    levels += ((step.response.observation - step.clean).abs().mean((1, 2, 3)) * 255).tolist()
+
+
 def _problems(guard: Guard, found: Header) -> list[str]:
-    problems = []
-    if found["action_loss"]["attacked_guarded"] > found["action_loss"]["attacked"] + NOTICEABLE_LOSS:
+    problems, losses = [], found["action_loss"]
+    if losses and losses["attacked_guarded"] > losses["attacked"] + NOTICEABLE_LOSS:
         problems.append("Under the attack that was tried, the policy acts worse with the guard than without.")
     if errors := guard.file.training.get("held_out"):
         problems += predictor_problems(errors)

@@ -1,9 +1,9 @@
 """Episodes on disk: two files that only grow, and a manifest that says how much of them counts."""
 
+import mmap
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from visual_foresight.core.errors import FileError
 from visual_foresight.core.files import Header, StrPath, load_json, reading, save_json, writing
 from visual_foresight.core.frames import Array
+from visual_foresight.core.observations import TYPES, stored_shape
 from visual_foresight.core.spec import Spec
 
 MANIFEST, FRAMES, STEPS = "recording.json", "frames.bin", "steps.bin"
@@ -31,14 +32,23 @@ class RecordedEpisode:
 
 
 class Recording:
-    """Step `i` holds the newest frame shown, the action then taken, and its reward. Episodes follow one another."""
+    """Step `i` holds the newest frame shown, the action then taken, its reward, and a Dict's other entries.
+
+    Episodes follow one another.
+    """
 
     def __init__(self, folder: StrPath, spec: Spec, settings: Header) -> None:
         """An empty recording. Nothing is written until the first episode is added."""
         self.folder, self.spec, self.settings = Path(folder), spec, settings
         self.episodes: list[RecordedEpisode] = []
         self.seconds = 0.0
-        self._step_type = np.dtype([("action", "<f4" if spec.bounds else "<i4", spec.action_shape), ("reward", "<f4")])
+        self._first = 0  # the step in the files that it starts at
+        self._others = [f"entry {place}" for place in range(len(spec.others))]
+        others = [
+            (name, TYPES[each.kind], stored_shape(each)) for name, each in zip(self._others, spec.others, strict=True)
+        ]
+        action = "action", "<f4" if spec.bounds else "<i4", spec.action_shape
+        self._step_type = np.dtype([action, ("reward", "<f4"), *others])
 
     @classmethod
     def open(cls, folder: StrPath) -> "Recording":
@@ -61,18 +71,22 @@ class Recording:
     def __len__(self) -> int:
         return sum(episode.steps for episode in self.episodes)
 
-    @cached_property
+    @property
     def frames(self) -> Array:
         """(steps, colours, height, width) uint8, read from disk on demand."""
-        return np.asarray(np.memmap(self.folder / FRAMES, np.uint8, "r", shape=(len(self), *self.spec.frame_shape)))
+        return self._mapped(FRAMES, np.dtype((np.uint8, self.spec.frame_shape)))
 
-    @cached_property
+    @property
     def steps(self) -> Array:
         """Fields `action` and `reward`."""
-        return np.fromfile(self.folder / STEPS, self._step_type, count=len(self))
+        return self._mapped(STEPS, self._step_type)
 
-    def add_episode(self, seed: int, frames: Iterable[Array], steps: Iterable[tuple[Any, float]], cut: bool) -> None:
-        """Append an episode. `frames` has one frame for each of `steps`, and each is written as it comes."""
+    def others(self, steps: Any) -> list[Array]:
+        """The entries that are no images, at these steps."""
+        return [np.array(self.steps[name][steps]) for name in self._others]
+
+    def add_episode(self, seed: int, frames: Iterable[Array], steps: Iterable[tuple[Any, ...]], cut: bool) -> None:
+        """Append an episode. A step is (action, reward, *others). Each frame is written as it comes."""
         table = np.array(list(steps), self._step_type)
         contents: dict[str, Iterable[Array]] = {FRAMES: frames, STEPS: [table]}
         with writing(self.folder):
@@ -87,8 +101,6 @@ class Recording:
                     os.fsync(file.fileno())
         self.episodes.append(RecordedEpisode(seed, len(table), float(table["reward"].sum()), cut))
         self._save_manifest()
-        for cached in ("frames", "steps"):
-            self.__dict__.pop(cached, None)
 
     def parts(self, borders: Sequence[float]) -> list["Recording"]:
         """Read-only stretches between the given shares of its steps. An episode that spans a border is cut in two."""
@@ -100,7 +112,7 @@ class Recording:
                     part.episodes.append(replace(episode, steps=steps, cut=episode.cut or steps < episode.steps))
             if len(part) < 2:
                 raise FileError(f"The log holds only {len(self)} steps, too few to fit a guard on.")
-            part.frames, part.steps = self.frames[first:last], self.steps[first:last]
+            part._first = self._first + first
             parts.append(part)
         return parts
 
@@ -113,6 +125,12 @@ class Recording:
             "whole_games": len(scores),
             "mean_score": float(np.mean(scores)) if scores else None,
         }
+
+    def _mapped(self, name: str, row: np.dtype[Any]) -> Array:
+        """A new mapping each time. One that was kept would hold every page that it had read in memory."""
+        with (self.folder / name).open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.frombuffer(mapped, row, len(self), self._first * row.itemsize)
 
     def _save_manifest(self) -> None:
         header = {"spec": asdict(self.spec), "settings": self.settings, "seconds": self.seconds}

@@ -14,7 +14,9 @@ from visual_foresight.core import protocols, user_code
 from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import MismatchError, SettingError
 from visual_foresight.core.folders import checksum
+from visual_foresight.core.protocols import leaves, map_rows
 from visual_foresight.policies import hub, sb3_live
+from visual_foresight.policies.chunks import Chunked
 from visual_foresight.policies.copying import copied, frozen
 from visual_foresight.policies.policy import OUTPUT_KINDS, Found, Policy
 from visual_foresight.policies.programs import Exported
@@ -30,6 +32,8 @@ def load_policy(
     output: str | None = None,
     input_range: float | None = None,
     trust: bool = False,
+    chunk: int | None = None,
+    sample: bool = False,
     device: str | torch.device | None = None,
 ) -> Policy:
     """Load a policy. A module is copied, so the original keeps its mode, gradients and device.
@@ -42,10 +46,13 @@ def load_policy(
         input_range: The source takes a channel-first float batch from 0 to this: 1 or 255. It is 1 unless the
             source says otherwise, and contradicting the source is an error.
         trust: Allow TorchScript and torch.export files, which run code when they are opened.
+        chunk: The source plans several actions at once, as (batch, planned steps, actions). This many of them are
+            played before it plans again.
+        sample: Draw each action from the policy's distribution, in place of taking the best one.
         device: Where the policy runs; the best device present unless given.
 
     Returns:
-        A `Policy`. One that is passed in is returned as it is, or as a copy if `device` names another device.
+        A `Policy`. One that is passed in is returned as it is, or as a copy if an option changes it.
 
     Example:
         >>> network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 84 * 84, 6))
@@ -56,7 +63,7 @@ def load_policy(
         source = user_code.factory(source)()
     if isinstance(source, Policy):
         _refuse_contradictions(source, source.source or "The policy", output=output, input_range=input_range)
-        return source if device is None else _moved(source, pick_device(device))
+        return _playing(source if device is None else _moved(source, pick_device(device)), chunk, sample)
     where = pick_device(device)
     found, name = _find(source, output, trust, where)
     _refuse_contradictions(found, name, output=output, input_range=input_range)
@@ -65,7 +72,16 @@ def load_policy(
     network = frozen(found.network, where) if isinstance(found.network, nn.Module) else found.network
     input_range = next(each for each in (input_range, found.input_range, 1) if each is not None)
     file = ((path := policy_file(source)), checksum(path)) if isinstance(source, str | os.PathLike) else None
-    return Policy(network, output, where, input_range, name, found.input_shape, found.preprocessing, found.bounds, file)
+    known: dict[str, Any] = found._asdict() | {"network": network, "output": output, "input_range": input_range}
+    return _playing(Policy(**known, device=where, source=name, file=file), chunk, sample)
+
+
+def _playing(policy: Policy, chunk: int | None, sample: bool) -> Policy:
+    if chunk is not None:
+        if policy.has_memory:
+            raise SettingError(f"{policy.source} has a state of its own, so it must play out its chunks itself.")
+        policy = replace(policy, network=Chunked(policy.network, chunk), _probed={})
+    return replace(policy, sample=True) if sample and not policy.sample else policy
 
 
 def policy_file(source: str | os.PathLike[str]) -> Path:
@@ -114,14 +130,17 @@ def _find(source: PolicySource, output: str | None, trust: bool, device: torch.d
     raise SettingError(f"A policy is a name, a file, a torch module, an SB3 model or a function, not a {name}.")
 
 
-def _as_network(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Tensor]:
-    def network(batch: Tensor) -> Any:
+def _as_network(function: Callable[[Any], Any]) -> Callable[[Any], Tensor]:
+    def network(obs: Any) -> Any:
+        batches = [each for each in leaves(obs) if isinstance(each, Tensor)]
         try:
-            outputs = function(batch)
+            outputs = function(obs)
         except RuntimeError:
-            if not batch.requires_grad:
+            if not any(each.requires_grad for each in batches):
                 raise
-            outputs = function(batch.detach())  # it leaves torch, so it has no gradients to give
-        return outputs if isinstance(outputs, tuple | dict) else torch.as_tensor(outputs).to(batch)
+            outputs = function(map_rows(Tensor.detach, obs))  # it leaves torch, so it has no gradients to give
+        if isinstance(outputs, tuple | dict):
+            return outputs
+        return torch.as_tensor(outputs).to(batches[0].device, torch.float32)
 
     return network

@@ -1,28 +1,30 @@
 """A network, and what its outputs mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from visual_foresight.core import protocols
 from visual_foresight.core.devices import FULL_PRECISION, default_modes
-from visual_foresight.core.errors import MismatchError, ObservationError, SettingError, require_among
-from visual_foresight.core.frames import as_array, refuse_byte_scale
+from visual_foresight.core.errors import MismatchError, SettingError, require_among
 from visual_foresight.core.gradients import Gradients, gradients_of, probe_images
-from visual_foresight.core.protocols import State, map_rows
-from visual_foresight.core.spec import Bounds, Layout, Spec, actions_in_words, readings
+from visual_foresight.core.observations import Others, map_entries, network_input
+from visual_foresight.core.protocols import Obs, State, map_rows
+from visual_foresight.core.spec import Bounds, Layout, Spec, actions_in_words
 from visual_foresight.core.strided import FastPixelGradients
+from visual_foresight.policies.checking import checked_outputs, open_loop_steps
 from visual_foresight.policies.outputs import Continuous, Discrete
+from visual_foresight.policies.single import single_input
 
 OUTPUT_KINDS = ("q_values", "logits", "probs", "actions")
 FULL_ACTION_SPACE = " Check the game, and `full_action_space`, which gives every Atari game 18 actions."
-PICK_THE_SCORES = " Pick the actions' scores, as in `lambda x: module(x)[0]`."
+SMALLEST_DRAW = 2.0**-24  # so that no uniform number is 0 or 1 as a float32
 NO_GRADIENTS = "The policy gives no gradients, so a white-box attack on it would prove nothing. Use the attack square."
 MASKED_GRADIENTS = (
     "The policy's gradients are masked: noise moves its outputs, but its gradient is zero or far too small, as when it "
@@ -40,6 +42,8 @@ class Found(NamedTuple):
     input_shape: tuple[int, ...] | None = None
     preprocessing: str | None = None
     bounds: Bounds | None = None
+    inputs: dict[str, tuple[int, ...]] | None = None
+    spread: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,57 +65,98 @@ class Policy:
     input_shape: tuple[int, ...] | None = None  # channel-first
     preprocessing: str | None = None  # of Atari frames
     bounds: Bounds | None = None
+    inputs: dict[str, tuple[int, ...]] | None = None  # of a Dict observation: each entry's shape, images channel-first
+    spread: tuple[float, ...] | None = None  # the standard deviation of a sampled continuous action
     file: tuple[Path, str] | None = None  # that it was read from, and its SHA-256 at the time
+    sample: bool = False
+    layout: Layout | None = None  # of the Dict observation that it is fitted to
     state: State = None  # see `at`
-    _known_gradients: dict[tuple[int, ...], Gradients] = field(default_factory=dict)
+    others: Others = ()
+    _probed: dict[tuple[str, tuple[int, ...]], Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_among("kind of output", self.output, OUTPUT_KINDS)
         if self.input_range not in (1, 255):
             raise SettingError(f"input_range must be 1 or 255, not {self.input_range}.")
+        if self.sample and self.output == "q_values":
+            raise SettingError(
+                f"{self.source} gives Q-values, which cannot be sampled. Use explore for random actions."
+            )
+        if self.sample and self.output == "actions" and not self.spread:
+            raise SettingError(f"{self.source} gives no standard deviation for its actions, so they cannot be sampled.")
 
     @overload
-    def __call__(self, obs: Tensor) -> Tensor: ...
+    def __call__(self, obs: Obs) -> Tensor: ...
     @overload
-    def __call__(self, obs: Tensor, state: State) -> tuple[Tensor, State]: ...
-    def __call__(self, obs: Tensor, state: State = None) -> Any:
-        """The outputs for a float batch in [0, 1]; given a `state`, the outputs and the next state."""
-        obs = obs * self.input_range  # always a new tensor: users' networks may scale their input in place
+    def __call__(self, obs: Obs, state: State) -> tuple[Tensor, State]: ...
+    def __call__(self, obs: Obs, state: State = None) -> Any:
+        """The outputs for a float batch in [0, 1], or a dict of batches; given a `state`, also the next state."""
+        return self.step(obs)[0] if state is None else self.at(state, self.others).step(obs)
+
+    def step(self, obs: Obs) -> tuple[Tensor, State]:
+        """The outputs and the next state, from the state that the policy is at."""
+        # Images always become new tensors: users' networks may scale their input in place.
+        if isinstance(obs, Mapping):
+            images: list[Tensor] = []
+            given = map_entries(lambda rows: self._scaled(rows, images), obs)
+            obs = next(iter(images), torch.empty(0))
+        else:
+            given = obs * self.input_range
+            if self.layout:
+                given = network_input(self.layout, given, self.others)
         with FULL_PRECISION if obs.is_cuda else FastPixelGradients() if obs.requires_grad else nullcontext():
             if not self.has_memory:
-                return self.network(obs) if state is None else (self.network(obs), state)
-            if state is not None:
-                return self.network(obs, state)
-            return self.network(obs, self.initial_state(len(obs)) if self.state is None else self.state)[0]
+                return self.network(given), ()
+            stepped: tuple[Tensor, State] = self.network(
+                given, self.initial_state(len(obs)) if self.state is None else self.state
+            )
+            return stepped
+
+    def _scaled(self, rows: Any, images: list[Tensor]) -> Any:
+        if not (isinstance(rows, Tensor) and rows.ndim == 4 and rows.is_floating_point()):
+            return rows
+        images.append(rows)
+        return rows * self.input_range
 
     @cached_property
     def has_memory(self) -> bool:
-        return isinstance(self.network, protocols.Policy)
+        return hasattr(self.network, "initial_state")
 
     def initial_state(self, envs: int) -> State:
         network: Any = self.network
         return map_rows(lambda rows: rows.to(self.device), network.initial_state(envs)) if self.has_memory else ()
 
-    def at(self, state: State) -> "Policy":
-        """The policy as it stands at one step, so that many observations can be tried on one state."""
-        return replace(self, state=state) if self.has_memory else self
+    def at(self, state: State, others: Others = ()) -> "Policy":
+        """The policy at one step, with its memory and the entries beside the images, so that images can be tried."""
+        return replace(self, state=state, others=others) if self.has_memory or others or self.others else self
 
-    def select(self, envs: Tensor) -> "Policy":
-        return self.at(map_rows(lambda rows: rows[envs], self.state)) if self.has_memory else self
-
-    def require_stateless(self, user: str) -> None:
-        if self.has_memory:
-            raise MismatchError(f"{self.source} has a state, and {user} takes only stateless policies.")
+    def with_rows(self, change: Callable[[Tensor], Tensor]) -> "Policy":
+        """The policy at the same step, for a batch whose rows have been picked or repeated by `change`."""
+        return self.at(*map_rows(change, (self.state, self.others))) if self.has_memory or self.others else self
 
     @cached_property
     def meaning(self) -> Discrete | Continuous:
-        if self.output == "actions":
-            return Continuous(torch.tensor(self.bounds, device=self.device) if self.bounds else None)
-        return Discrete(self.output == "probs")
+        if self.output != "actions":
+            return Discrete(self.output == "probs")
+        bounds = torch.tensor(self.bounds, device=self.device) if self.bounds else None
+        return Continuous(bounds, torch.tensor(self.spread or 0.0, device=self.device))
 
     def logits(self, outputs: Tensor) -> Tensor:
         """Outputs on the scale that scores and attacks work on."""
         return self.meaning.logits(outputs)
+
+    def actions(self, outputs: Tensor, rngs: Sequence[np.random.Generator]) -> Tensor:
+        """The greedy actions; or, if the policy samples, one drawn with each env's generator."""
+        if not self.sample:
+            return self.meaning.actions(outputs)
+        draws = np.stack([rng.uniform(SMALLEST_DRAW, 1 - SMALLEST_DRAW, outputs.shape[1]) for rng in rngs])
+        return self.meaning.sampled(outputs, torch.from_numpy(draws).to(outputs))
+
+    def action_loss(self, outputs: Tensor, reference: Tensor) -> Tensor:
+        """The action loss of acting on `outputs`, by the logits `reference`; its expected value if it samples."""
+        if self.sample:
+            return self.meaning.expected_action_loss(outputs, reference)
+        return self.meaning.action_loss(self.meaning.actions(outputs), reference)
 
     def runs_in_torch(self, layout: Layout) -> bool:
         return self._gradients(layout) != "none"
@@ -124,18 +169,27 @@ class Policy:
         if not self.gives_gradients(layout):
             raise MismatchError(MASKED_GRADIENTS if self.runs_in_torch(layout) else NO_GRADIENTS)
 
+    def chunk(self, layout: Layout) -> int:
+        """How many actions it plays for each look at the images."""
+        blind: int = self._probe("chunk", open_loop_steps, layout) if self.has_memory else 0
+        return 1 + blind
+
     def _gradients(self, layout: Layout) -> Gradients:
-        if layout.stack_shape not in self._known_gradients:
-            self._known_gradients[layout.stack_shape] = gradients_of(self.at(None), probe_images(layout, self.device))
-        return self._known_gradients[layout.stack_shape]
+        found: Gradients = self._probe("gradients", gradients_of, layout)
+        return found
+
+    def _probe(self, name: str, find: Callable[[Any, Tensor], Any], layout: Layout) -> Any:
+        if (key := (name, layout.stack_shape)) not in self._probed:
+            self._probed[key] = find(self.at(None), probe_images(layout, self.device))
+        return self._probed[key]
 
     @default_modes()
     @torch.no_grad()
     def act(self, obs: Any) -> Any:
-        """Choose the greedy action, with no guard.
+        """Choose the greedy action of a policy that has no memory, with no guard.
 
         Args:
-            obs: One observation, as uint8 or as floats in [0, 1].
+            obs: One observation, as the env gives it. Its images are uint8, or floats in [0, 1].
 
         Returns:
             An int, or an array if actions are continuous.
@@ -145,64 +199,38 @@ class Policy:
             >>> vf.load_policy("zoo:pong").act(obs) in range(6)
             True
         """
-        self.require_stateless("`act`")
-        observation = as_array(obs)
-        batch = self._layout_of(observation.shape).to_batch(observation[None], self.device)
-        if observation.dtype.kind == "f":
-            refuse_byte_scale(observation)
-            if not batch.isfinite().all():
-                raise ObservationError("The observation holds NaN or infinite pixels.")
-        action = self.meaning.actions(self._checked_outputs(batch))[0]
+        if self.has_memory or self.sample:
+            raise MismatchError(
+                f"`act` is greedy and keeps no state, so call {self.source} itself: policy(obs, state)."
+            )
+        layout, images, others = single_input(obs, self.input_shape, self.device)
+        action = self.meaning.actions(checked_outputs(self._for(layout, "observation").at(None, others), images))[0]
         return action.cpu().numpy() if action.ndim else int(action)
 
-    @torch.no_grad()
     def count_outputs(self, layout: Layout) -> int:
-        return self._checked_outputs(self._gray(layout)).shape[1]
+        gray = torch.full((2, *layout.stack_shape), 0.5, device=self.device)
+        return checked_outputs(self._for(layout, "env").at(None), gray).shape[1]
 
     def fitted_to(self, spec: Spec, owner: str) -> "Policy":
-        """The policy with the action range of `owner`, once it is known to fit its observations and actions."""
-        if self.input_shape not in (None, spec.stack_shape):
-            raise MismatchError(
-                f"The policy takes observations of shape {self.input_shape}, channels first, "
-                f"but the {owner} has {spec.stack_shape}."
-            )
-        ours = actions_in_words(self.count_outputs(spec), self.output == "actions")
+        """The policy with the entries and action range of `owner`, once it is known to fit them."""
+        policy = self._for(spec, owner)
+        ours = actions_in_words(policy.count_outputs(spec), self.output == "actions")
         if ours != (theirs := actions_in_words(spec.actions, bool(spec.bounds))):
             hint = FULL_ACTION_SPACE if "18 actions" in (ours, theirs) and spec.frame_shape == (1, 84, 84) else ""
             raise MismatchError(f"The policy has {ours}, but the {owner} has {theirs}.{hint}")
         if self.bounds:
             replace(spec, bounds=self.bounds).require_same("policy", spec, owner)
-        return self if self.bounds == spec.bounds else replace(self, bounds=spec.bounds)
+        return policy if self.bounds == spec.bounds else replace(policy, bounds=spec.bounds)
 
-    def _gray(self, layout: Layout) -> Tensor:
-        return torch.full((2, *layout.stack_shape), 0.5, device=self.device)
-
-    def _layout_of(self, shape: tuple[int, ...]) -> Layout:
-        """The layout of `shape`. Only the place of the channels matters here, not the colours."""
-        candidates = [each for each in readings(shape) if self.input_shape in (None, each.stack_shape)]
-        if not candidates:
-            raise ObservationError(f"Expected an observation of shape {self.input_shape}, got {shape}.")
-        if len({each.channels_last for each in candidates}) > 1:
-            raise ObservationError(f"The channels of an observation of shape {shape} could be first or last.")
-        return candidates[0]
-
-    def _checked_outputs(self, batch: Tensor) -> Tensor:
-        try:
-            outputs: object = self.at(None)(batch)
-        except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
-            cause = str(error).partition("\n")[0]
-            raise MismatchError(f"The policy fails on a batch of shape {tuple(batch.shape)}: {cause}") from error
-        if not isinstance(outputs, Tensor) or outputs.ndim != 2 or len(outputs) != len(batch):
-            given = f"shape {tuple(outputs.shape)}" if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-            pick = PICK_THE_SCORES if isinstance(outputs, tuple | list | dict) else ""
-            raise MismatchError(f"The policy must return one tensor of shape (batch, actions), not {given}.{pick}")
-        if self.output == "probs" and (outputs.min() < 0 or (outputs.sum(1) - 1).abs().max() > 1e-2):
+    def _for(self, layout: Layout, owner: str) -> "Policy":
+        """A policy whose file says that it takes one image is given the only camera of a Dict observation."""
+        given = {each.name: each.shape for each in layout.others}
+        given |= {each.name: each.camera.stack_shape for each in layout.cameras}
+        has = given if layout.entries and not (self.input_shape and len(layout.cameras) == 1) else layout.stack_shape
+        if self.input_shape not in (None, has) or (self.inputs and not self.inputs.items() <= given.items()):
             raise MismatchError(
-                'The policy\'s outputs are not probabilities. Load it with output="logits" or "q_values".'
+                f"The policy takes observations of shape {self.inputs or self.input_shape}, channels first, "
+                f"but the {owner} has {has}."
             )
-        is_distribution = outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 1e-5
-        if self.output in ("logits", "q_values") and is_distribution and outputs.frac().any():
-            raise MismatchError(
-                'The policy\'s outputs are probabilities, and must not pass softmax again. Load it with output="probs".'
-            )
-        return outputs
+        fitted = layout if isinstance(has, dict) else None
+        return self if fitted == self.layout else replace(self, layout=fitted)

@@ -8,8 +8,8 @@ import torch
 from visual_foresight.core.errors import FileError
 from visual_foresight.core.files import HEADER_KEY, Kind, kind_of, open_tensors, open_zip, reading
 from visual_foresight.policies import programs, sb3
+from visual_foresight.policies.agents import read_agent
 from visual_foresight.policies.checkpoints import load_checkpoint
-from visual_foresight.policies.dqn import INPUT_SHAPE, load_agent
 from visual_foresight.policies.onnx_policy import read_onnx
 from visual_foresight.policies.policy import Found
 from visual_foresight.policies.state_dicts import read_state_dict
@@ -37,7 +37,7 @@ def read_policy(path: Path, output: str | None, trust: bool, device: torch.devic
                 return read_state_dict(path, load_checkpoint(file, path))
         if kind == Kind.SAFETENSORS:
             if has_our_header(path):
-                return Found(load_agent(path)[0], "q_values", 1, INPUT_SHAPE, "gymnasium")
+                return read_agent(path)
             return read_state_dict(path, safetensors.torch.load_file(path))
         if kind == Kind.ONNX:
             return read_onnx(path, output)

@@ -13,12 +13,14 @@ from visual_foresight.core.spec import Spec
 from visual_foresight.predictors.autoencoder import Autoencoder
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.compact import CompactPredictor
+from visual_foresight.predictors.enlarged import EnlargedPredictor
 from visual_foresight.predictors.paper import PaperPredictor
 
-Network = CompactPredictor | PaperPredictor | Autoencoder
+Network = CompactPredictor | PaperPredictor | Autoencoder  # those that are trained
 
-PREDICTORS: dict[str, type[Network]] = {
+PREDICTORS: dict[str, type[Network | EnlargedPredictor]] = {
     "compact": CompactPredictor,
+    "enlarged": EnlargedPredictor,
     "paper": PaperPredictor,
     "autoencoder": Autoencoder,
 }

@@ -40,7 +40,7 @@ def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> 
     film_steps = max(len(film) for film in films.values())
     steps = max(len(play.scores) for play in plays.values())
     data = {
-        "films": {name: {"frames": len(film), "sheet": png_uri(_sheet(film)[None])} for name, film in films.items()},
+        "films": {name: {"frames": len(film), "sheet": png_uri(_sheet(film))} for name, film in films.items()},
         "columns": SHEET_COLUMNS,
         "scores": {name: play.scores[:film_steps] for name, play in plays.items()},
         "alarms": guarded.alarms[:film_steps],
@@ -53,7 +53,7 @@ def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> 
         results={name: play.result for name, play in plays.items()},
         colours=COLOURS,
         gain=gain,
-        size=change.shape[1:],
+        size=change.shape[2:],
         film_steps=film_steps,
         chart=svg_uri(_chart(plays, at_rest, steps)),
         data=data,
@@ -62,9 +62,10 @@ def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> 
 
 def _sheet(film: Array) -> Array:
     """All frames in one image, in rows."""
-    height, width = film.shape[1:]
-    padded = np.pad(film, ((0, -len(film) % SHEET_COLUMNS), (0, 0), (0, 0)))
-    return padded.reshape(-1, SHEET_COLUMNS, height, width).swapaxes(1, 2).reshape(-1, SHEET_COLUMNS * width)
+    colours, height, width = film.shape[1:]
+    padded = np.pad(film, ((0, -len(film) % SHEET_COLUMNS), (0, 0), (0, 0), (0, 0)))
+    rows = padded.reshape(-1, SHEET_COLUMNS, colours, height, width).transpose(2, 0, 3, 1, 4)
+    return rows.reshape(colours, -1, SHEET_COLUMNS * width)
 
 
 def _chart(plays: dict[str, Play], at_rest: Play, steps: int) -> Figure:

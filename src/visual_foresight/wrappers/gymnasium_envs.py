@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from visual_foresight.core.errors import SettingError
 from visual_foresight.core.frames import Array
+from visual_foresight.core.observations import row_of
 from visual_foresight.envs.describing import SkipMeter
 from visual_foresight.envs.wrapped_atari import FRAME_NUMBER, NEW_STACK, Info
 from visual_foresight.wrappers.transforms import Transform
@@ -31,8 +32,8 @@ class TransformedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
     def _transformed(self, observation: Any, info: Info, executed: Array | None) -> tuple[Array, Info]:
         first = np.array([executed is None or bool(info.get(NEW_STACK))])
-        observations, notes = self._transform(np.asarray(observation)[None], first, executed)
-        return observations[0], info | {name: values[0].item() for name, values in notes.items()}
+        observations, notes = self._transform([observation], first, executed)
+        return row_of(observations, 0), info | {name: values[0].item() for name, values in notes.items()}
 
 
 class TransformedVectorEnv(VectorWrapper):

@@ -16,9 +16,9 @@ class TransformedVecEnv(VecEnvWrapper):
         super().__init__(venv)
         self._transform, self._meter = transform, meter
 
-    def reset(self) -> Array:
+    def reset(self) -> Any:
         self._meter.see()
-        return self._transform(np.asarray(self.venv.reset()), np.ones(self.num_envs, bool), None)[0]
+        return self._transform(self.venv.reset(), np.ones(self.num_envs, bool), None)[0]
 
     def step_async(self, actions: Array) -> None:
         self._executed = np.array(actions)
@@ -28,7 +28,7 @@ class TransformedVecEnv(VecEnvWrapper):
         observations, rewards, dones, infos = self.venv.step_wait()
         first = dones | np.array([bool(info.get(NEW_STACK)) for info in infos])
         self._meter.see(infos[0].get(FRAME_NUMBER), first[0])
-        transformed, notes = self._transform(np.asarray(observations), first, self._executed)
+        transformed, notes = self._transform(observations, first, self._executed)
         for place, info in enumerate(infos):
             info.update({name: values[place].item() for name, values in notes.items()})
         return transformed, rewards, dones, infos

@@ -1,7 +1,6 @@
 """What the wrappers do to a batch of observations, whatever kind of env it came from."""
 
-from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,24 +11,25 @@ from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.core.devices import default_modes
 from visual_foresight.core.errors import SettingError
 from visual_foresight.core.frames import Array
-from visual_foresight.core.protocols import NO_DEFENCE
+from visual_foresight.core.observations import Converter
+from visual_foresight.core.protocols import NO_DEFENCE, State, restarted
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.guard import BatchedGuard, Guard
 from visual_foresight.policies.policy import Policy
 
 
 class Transform(Protocol):
-    def __call__(self, observations: Array, first: Array, executed: Array | None) -> tuple[Array, dict[str, Array]]:
+    def __call__(self, observations: Any, first: Array, executed: Array | None) -> tuple[Any, dict[str, Array]]:
         """The observations to pass on, and entries for `info`, with one row for each env."""
         ...
 
 
 class GuardTransform:
     def __init__(self, guard: Guard, spec: Spec, envs: int) -> None:
-        guard.file.spec.require_same("guard", spec, "env")
-        self._guard = BatchedGuard(replace(guard.core, spec=spec), envs, guard.runtime)
+        guard.file.require_same(spec, "env")
+        self._guard = BatchedGuard(guard.core.serving(spec, guard.policy), envs, guard.runtime)
 
-    def __call__(self, observations: Array, first: Array, executed: Array | None) -> tuple[Array, dict[str, Array]]:
+    def __call__(self, observations: Any, first: Array, executed: Array | None) -> tuple[Any, dict[str, Array]]:
         decided = self._guard.step(observations, first=first, executed=executed)
         return decided.observation, {"alarm": decided.alarm, "incident": decided.incident, "guard_score": decided.score}
 
@@ -53,21 +53,29 @@ class AttackTransform:
             guard.require_fits(policy, spec, {})
         self._attacker, self._policy, self._spec = attacker, policy.fitted_to(spec, "env"), spec
         self._states = [AttackState(rng) for rng in np.random.default_rng(seed).spawn(envs)]
-        self._defence = guard.core if guard and attacker.aware else NO_DEFENCE
-        self._state = self._defence.initial_state(envs)
-        policy.require_stateless("a wrapper")
+        self._converter = Converter(spec, envs, policy.device)
+        # The policy's memory holds what a guard let through, so it is followed even if the attacker is unaware.
+        is_followed = attacker.aware or policy.has_memory
+        self._defence = guard.core.serving(spec, policy) if guard and is_followed else NO_DEFENCE
+        self._carried = self._initial(envs)
 
     @default_modes()
     @torch.no_grad()
-    def __call__(self, observations: Array, first: Array, executed: Array | None) -> tuple[Array, dict[str, Array]]:
-        policy, defence = self._policy, self._defence
+    def __call__(self, observations: Any, first: Array, executed: Array | None) -> tuple[Any, dict[str, Array]]:
+        policy, defence, begins = self._policy, self._defence, torch.as_tensor(first, device=self._policy.device)
         self._states = [AttackState(each.rng) if new else each for each, new in zip(self._states, first, strict=True)]
         last = self._spec.no_actions(len(first), policy.device)
         last = last if executed is None else policy.meaning.in_range(torch.as_tensor(executed).to(last))
-        state = defence.restart(self._state, torch.as_tensor(first, device=policy.device))
-        view = DefenceView(defence, defence.prepare(state, last))
-        clean = self._spec.to_batch(np.asarray(observations), policy.device)
-        reference = policy.logits(policy(clean))
-        delivered, attacked = self._attacker.deliver(policy, self._spec, self._states, clean, reference, view)
-        self._state = view.respond(delivered).state
-        return self._spec.from_batch(delivered, eight_bit=True), {"attacked": attacked.cpu().numpy()}
+        state, memory, clean_memory = restarted(self._carried, self._initial(len(first)), begins)
+        clean, others = self._converter.inward(observations, ~begins)
+        view, acting = DefenceView(defence, defence.prepare(state, last), others), policy.at(memory, others)
+        outputs, clean_memory = policy.at(clean_memory, others).step(clean)
+        delivered, attacked = self._attacker.deliver(
+            acting, self._spec, self._states, clean, policy.logits(outputs), view
+        )
+        response = view.respond(delivered)
+        self._carried = response.state, acting.step(response.observation)[1] if policy.has_memory else (), clean_memory
+        return self._converter.outward(delivered), {"attacked": attacked.cpu().numpy()}
+
+    def _initial(self, envs: int) -> State:
+        return self._defence.initial_state(envs), self._policy.initial_state(envs), self._policy.initial_state(envs)

@@ -7,10 +7,10 @@ from gymnasium.vector import VectorEnv
 
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.errors import SettingError
-from visual_foresight.core.spec import Spec, readings
+from visual_foresight.core.spec import Entry, Layout, Spec
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.envs.describing import SkipMeter, describe_atari
-from visual_foresight.envs.spaces import actions_of, pixel_shape
+from visual_foresight.envs.spaces import actions_of, declared_layout, layout_of
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.wrappers.gymnasium_envs import TransformedEnv, TransformedVectorEnv
 from visual_foresight.wrappers.transforms import AttackTransform, GuardTransform, Transform
@@ -80,10 +80,15 @@ def _spec(env: Any, guard: Guard | None, layout: str | None) -> Spec:
     if not isinstance(env, gym.Env | VectorEnv) and not _is_sb3(env):
         raise SettingError(f"A Gymnasium env or vector env, or an SB3 VecEnv, is needed, not a {type(env).__name__}.")
     prefix = "single_" if isinstance(env, VectorEnv) else ""
-    shape = pixel_shape(getattr(env, f"{prefix}observation_space"))
-    if guard and not layout:
-        layout = max(readings(shape), key=lambda each: each.frame_shape == guard.file.spec.frame_shape).layout
-    return Spec(shape, *actions_of(getattr(env, f"{prefix}action_space")), layout=layout or "")
+
+    def choose(camera: Entry, ways: list[Layout]) -> str:
+        if guard and not layout:
+            known = [each.camera for each in guard.file.spec.cameras]
+            return max(ways, key=lambda way: any(way.frame_shape == each.frame_shape for each in known)).layout
+        return declared_layout(camera, ways, layout, env) or Layout(camera.shape).layout
+
+    found = layout_of(getattr(env, f"{prefix}observation_space"), choose)
+    return found.with_actions(*actions_of(getattr(env, f"{prefix}action_space")))
 
 
 def _checked(env: Any, spec: Spec, guard: Guard | None) -> SkipMeter:

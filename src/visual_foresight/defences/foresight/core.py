@@ -1,13 +1,14 @@
 """The guard as a pure function of tensors: (state, observations) to (state, output), for a batch of envs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.frames import (
     ROUNDING,
     maybe_any,
@@ -17,11 +18,13 @@ from visual_foresight.core.frames import (
     straight_through,
     to_gray_levels,
 )
+from visual_foresight.core.observations import Others
 from visual_foresight.core.protocols import Response, StagedDefence
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.parts import Recovered, StepContext
 from visual_foresight.defences.foresight.presets import Preset
 from visual_foresight.defences.foresight.recoveries import ActOnDelivered
+from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
 
@@ -39,6 +42,7 @@ class State(NamedTuple):
     missed_motion: Tensor  # predicted since the last new frame
     level: Tensor  # of the evidence summed for incidents
     incident: Tensor
+    policy: Any  # the policy's own state, which has seen only what the guard let through
 
     def after(self, executed: Tensor) -> "State":
         """The state, had `executed` been taken at the last step."""
@@ -70,10 +74,13 @@ class Core(StagedDefence):
     offers = ("memory", "score", "predictor")
 
     def __post_init__(self) -> None:
-        if self.policy:  # training restores frames without one
-            self.policy.require_stateless("a guard")
-            if isinstance(self.predictor, nn.Module):
-                self.predictor.to(self.policy.device)
+        if isinstance(self.predictor, nn.Module):
+            self.predictor.to(self.policy.device)
+
+    def serving(self, spec: Spec, policy: Policy) -> "Core":
+        """The same guard for an env with the same images. One that has no policy of its own takes this one."""
+        policy = policy if is_absent(self.policy) else self.policy
+        return replace(self, spec=spec, policy=policy.fitted_to(spec, "env"))
 
     @property
     def threshold(self) -> float:  # type: ignore[override]
@@ -86,15 +93,17 @@ class Core(StagedDefence):
         background = self.predictor.background
         blank = torch.zeros(envs, device=background.device)
         actions = blank.new_zeros(envs, self.predictor.history, *self.spec.action_shape)
+        cameras = len(self.spec.cameras)
         return State(
             frames=background.repeat(envs, max(self.predictor.history, self.spec.stack), 1, 1),
             predictions=background.repeat(envs, self.spec.stack if self.preset.predicted_frames == "all" else 1, 1, 1),
             actions=actions if self.spec.bounds else actions.long(),
             age=blank.long(),
             last_frame=background.repeat(envs, 1, 1, 1),
-            missed_motion=blank,
+            missed_motion=blank if cameras == 1 else blank.new_zeros(envs, cameras),
             level=blank,
             incident=blank.bool(),
+            policy=self.policy.initial_state(envs),
         )
 
     def predict(self, state: State) -> Tensor:
@@ -105,9 +114,9 @@ class Core(StagedDefence):
         state = state.after(last_action)
         return state, self.predict(state)
 
-    def advance(self, state: State, stacks: Tensor) -> tuple[State, StepOutput]:
+    def advance(self, state: State, stacks: Tensor, others: Others = ()) -> tuple[State, StepOutput]:
         """A whole step, for a `state` that already holds the last action."""
-        step = self.respond((state, self.predict(state)), stacks)
+        step = self.respond((state, self.predict(state)), stacks, others)
         return step.state, step.output
 
     def forecast(self, memory: State, obs: Tensor, act: Callable[[Tensor], Tensor], steps: int) -> list[Any]:
@@ -118,20 +127,24 @@ class Core(StagedDefence):
             state = state._replace(frames=pushed(state.frames, frame), actions=state.actions.roll(-1, 1))
         return futures
 
-    def respond(self, prepared: tuple[State, Tensor], obs: Tensor) -> "Step":
-        """A stack with a pixel that is NaN, or outside [0, 1] by more than rounding, counts as lost."""
+    def respond(self, prepared: tuple[State, Tensor], obs: Tensor, others: Others = ()) -> "Step":
         (state, prediction), stacks = prepared, obs
-        pixels = stacks.detach().flatten(1)
-        lowest, highest = pixels.amin(1), pixels.amax(1)
-        finite = pixels.sum(1).isfinite()  # the sum finds NaN in runtimes whose minimum and maximum pass over it
-        usable = (lowest >= -ROUNDING) & (highest <= 1 + ROUNDING) & finite
         remembered = self._newest(state.frames, self.spec.stack)
+        finite, usable, in_range = _soundness(stacks)
+        complete = usable
+        if len(self.spec.cameras) > 1 and maybe_any(~usable):  # a lost camera must not blind the others
+            parts, guesses = (by_camera(self.spec, each) for each in (stacks, pushed(remembered, prediction)))
+            kept = [_soundness(each)[0 if self.monitor else 1] for each in parts]
+            stacks = from_cameras(self.spec, list(map(per_env, kept, parts, guesses)))
+            finite, usable, in_range = _soundness(stacks)
+            usable = usable & (torch.stack(kept).sum(0) > 0)
         context = StepContext(
-            self.policy,
+            self.policy.at(state.policy, others),
             self.predictor,
+            self.spec,
             stacks,
             finite,
-            stacks.clamp(0, 1) if maybe_any((lowest < 0) | (highest > 1)) else stacks,
+            stacks.clamp(0, 1) if maybe_any(~in_range) else stacks,
             usable,
             prediction,
             state.predictions if self.preset.predicted_frames == "all" else remembered,
@@ -141,11 +154,19 @@ class Core(StagedDefence):
             state.missed_motion,
             self.preset.restoration,
         )
-        return Step(self, state, context)
+        return Step(self, state, context, complete)
 
     def _newest(self, frames: Tensor, count: int) -> Tensor:
         planes = count * self.spec.colours
         return frames if int(frames.shape[1]) == planes else frames[:, -planes:]
+
+
+def _soundness(stacks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Whether each stack is finite, usable, and within [0, 1]. One that is outside by more than rounding is lost."""
+    pixels = stacks.detach().flatten(1)
+    lowest, highest = pixels.amin(1), pixels.amax(1)
+    finite = pixels.sum(1).isfinite()  # the sum finds NaN in runtimes whose minimum and maximum pass over it
+    return finite, (lowest >= -ROUNDING) & (highest <= 1 + ROUNDING) & finite, ~((lowest < 0) | (highest > 1))
 
 
 @dataclass(eq=False)
@@ -155,6 +176,7 @@ class Step(Response):
     core: Core
     before: State
     context: StepContext
+    complete: Tensor  # no camera was lost
 
     @cached_property
     def evidence(self) -> Tensor:
@@ -162,10 +184,10 @@ class Step(Response):
 
     @cached_property
     def score(self) -> Tensor:
-        """The anomaly score. It is infinite where the frame was lost or the evidence is NaN."""
+        """The anomaly score. It is infinite where a frame was lost or the evidence is NaN."""
         preset, evidence = self.core.preset, self.evidence
         score = ((evidence - evidence.new_tensor(preset.centres)) / evidence.new_tensor(preset.scales)).amax(1)
-        return torch.where(self.context.usable & ~evidence.isnan().any(1), score, torch.inf)
+        return torch.where(self.complete & ~evidence.isnan().any(1), score, torch.inf)
 
     @cached_property
     def alarm(self) -> Tensor:
@@ -175,7 +197,7 @@ class Step(Response):
     def recovered(self) -> Recovered:
         recovery = ActOnDelivered() if self.core.monitor else self.core.preset.recovery_in_use
         chosen = recovery(self.context, self._gate)
-        return Recovered(chosen, self.core.policy(chosen)) if isinstance(chosen, Tensor) else chosen
+        return Recovered(chosen, self.context.policy(chosen)) if isinstance(chosen, Tensor) else chosen
 
     @cached_property
     def action(self) -> Tensor:
@@ -183,7 +205,7 @@ class Step(Response):
 
     @cached_property
     def memory(self) -> State:
-        """The next state, but for the action and the incident, which take the policy and the detector."""
+        """The next state, but for the parts that take a pass of the policy or the detector."""
         state, context = self.before, self.context
         if self.core.preset.predicted_frames == "all":
             state = state._replace(predictions=remembering(state.predictions, context.prediction, context.started))
@@ -201,7 +223,8 @@ class Step(Response):
     def state(self) -> State:
         preset = self.core.preset
         level, incident = preset.incidents(self.before.level, self.before.incident, self.score, preset.threshold)
-        return self.memory.after(self.action)._replace(level=level, incident=incident)
+        policy = self.context.policy.step(self.observation)[1] if self.core.policy.has_memory else ()
+        return self.memory.after(self.action)._replace(level=level, incident=incident, policy=policy)
 
     @property
     def output(self) -> StepOutput:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from visual_foresight.core.cameras import by_camera
 from visual_foresight.core.errors import choose, require_positive
 from visual_foresight.core.frames import to_gray_levels
 from visual_foresight.defences.foresight.parts import StepContext
@@ -41,24 +42,36 @@ class ActionDistance:
 
 
 @dataclass(frozen=True)
-class ActionsAndPixels(ActionDistance):
-    """Five kinds of evidence about the newest frame.
+class Pixels:
+    """Four kinds of evidence about each camera's newest frame. It needs no policy.
 
-    The first three compare it with its restored form; against the bare prediction, every honest surprise would count.
+    The first two compare it with its restored form; against the bare prediction, every honest surprise would count.
     """
 
     def __call__(self, context: StepContext) -> Tensor:
         frame, restored, prediction = context.rounded_frame, context.restored_frame, to_gray_levels(context.prediction)
-        taken_out = (frame - restored).abs() * 255
-        unrestored_outputs = context.outputs_beside_restored(context.after_history(frame))
+        taken_out = by_camera(context.spec, (frame - restored).abs() * 255)
+        unexplained = by_camera(context.spec, (restored - prediction).abs())
         kinds = (
-            self.between(context.policy, unrestored_outputs, context.restored_outputs),
-            taken_out.clamp(max=1).mean((1, 2, 3)),  # many pixels, each a little off
-            taken_out.square().mean((1, 2, 3)),  # a few, far off
-            (restored - prediction).abs().mean((1, 2, 3)) * 255,  # what restoring cannot explain
-            context.missed_motion * 255**2,
+            *(each.clamp(max=1).mean((1, 2, 3)) for each in taken_out),  # many pixels, each a little off
+            *(each.square().mean((1, 2, 3)) for each in taken_out),  # a few, far off
+            *(each.mean((1, 2, 3)) * 255 for each in unexplained),  # what restoring cannot explain
         )
-        return torch.stack(kinds, dim=1)
+        return torch.cat([torch.stack(kinds, dim=1), context.missed_motion.reshape(len(frame), -1) * 255**2], dim=1)
 
 
-DETECTORS: dict[str, type] = {"action_distance": ActionDistance, "actions_and_pixels": ActionsAndPixels}
+@dataclass(frozen=True)
+class ActionsAndPixels(ActionDistance):
+    """How differently the policy would act on the newest frame and on its restored form, and then `Pixels`."""
+
+    def __call__(self, context: StepContext) -> Tensor:
+        unrestored_outputs = context.outputs_beside_restored(context.after_history(context.rounded_frame))
+        distance = self.between(context.policy, unrestored_outputs, context.restored_outputs)
+        return torch.cat([distance[:, None], Pixels()(context)], dim=1)
+
+
+DETECTORS: dict[str, type] = {
+    "action_distance": ActionDistance,
+    "actions_and_pixels": ActionsAndPixels,
+    "pixels": Pixels,
+}

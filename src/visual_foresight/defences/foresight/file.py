@@ -1,6 +1,6 @@
 """Everything that a guard file holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from visual_foresight.core.errors import MismatchError
 from visual_foresight.core.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
-from visual_foresight.core.spec import Spec
+from visual_foresight.core.spec import Bounds, Spec
 from visual_foresight.defences.foresight.presets import Preset
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
@@ -58,10 +58,27 @@ class GuardFile:
     predictor: Predictor
     presets: dict[str, Preset]
     probes: Probes
-    policy: Header  # its source and kind of output
+    policy: Header  # its source and kind of output, which is None if the guard was fitted without one
     env: Header  # the game and preprocessing that it was calibrated on
     training: Header  # of the predictor
     verdict: Header | None = None  # from `fit`
+
+    @property
+    def has_policy(self) -> bool:
+        return self.policy.get("output") is not None
+
+    def spec_with(self, bounds: Bounds | None) -> Spec:
+        """With no policy, the action range may be only what a log showed, so that of an env or a policy replaces it."""
+        is_open = not self.has_policy and bounds and len(bounds) == len(self.spec.bounds or ())
+        return replace(self.spec, bounds=bounds) if is_open else self.spec
+
+    def require_same(self, spec: Spec, owner: str) -> None:
+        self.spec_with(spec.bounds).require_same("guard", spec, owner)
+
+    def require_made_for(self, policy: Policy) -> None:
+        """A guard that was fitted without a policy serves any."""
+        if self.has_policy:
+            self.probes.require_match(policy.fitted_to(self.spec, "guard"))
 
     def save(self, path: StrPath) -> None:
         header, tensors = pack_predictor(self.predictor, self.spec)

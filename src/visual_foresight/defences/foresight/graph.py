@@ -2,70 +2,95 @@
 
 import io
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from visual_foresight.core.errors import MismatchError, needs_extra
+from visual_foresight.core.observations import Others, placeholders
+from visual_foresight.core.protocols import leaves, map_rows
 from visual_foresight.defences.foresight.core import Core, State, StepOutput
+from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.onnx_policy import open_session
 
 OPSET = 18
-STATE = tuple(f"state.{name}" for name in State._fields)
-OUTPUTS = (
-    *("acted_on" if name == "observation" else name for name in StepOutput._fields),
-    *(f"next.{name}" for name in State._fields),
-)
+
+Named = dict[str, Tensor]
+
+
+def named_state(prefix: str, state: State) -> Named:
+    """The policy's tensors are numbered, since its state may be any tree."""
+    own = {f"{prefix}.{name}": field for name, field in state._asdict().items() if name != "policy"}
+    return own | {f"{prefix}.policy.{place}": each for place, each in enumerate(leaves(state.policy))}
+
+
+def state_from(prefix: str, tensors: Mapping[str, Tensor], like: State) -> State:
+    fields = (tensors[name] for name in named_state(prefix, like))
+    state: State = map_rows(lambda _: next(fields), like)
+    return state
 
 
 class CoreStep(nn.Module):
-    """`Core.advance` as a module, from and to flat tuples."""
+    """`Core.advance` as a module, from and to named tensors."""
 
-    inputs: tuple[str, ...] = ("observation", *STATE)
-
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, envs: int) -> None:
         super().__init__()
-        self.core = core
+        self.core, self.envs, self.start = core, envs, core.initial_state(envs)
         self.networks = nn.ModuleList(
             each for each in (core.predictor, core.policy.network) if isinstance(each, nn.Module)
         )
 
-    def example(self, envs: int) -> tuple[Tensor, ...]:
-        stacks = torch.full((envs, *self.core.spec.stack_shape), 0.5, device=self.core.policy.device)
-        # Tensors that are one object would be traced as one input.
-        return stacks, *(field.clone() for field in self.core.initial_state(envs))
+    def example(self) -> Named:
+        spec, device = self.core.spec, self.core.policy.device
+        stacks = torch.full((self.envs, *spec.stack_shape), 0.5, device=device)
+        return self.named(self.start, stacks, placeholders(spec, self.envs, device))
+
+    def named(self, state: State, stacks: Tensor, others: Others) -> Named:
+        entries = {f"observation.{each.name}": rows for each, rows in zip(self.core.spec.others, others, strict=True)}
+        return {"observation": stacks, **entries, **named_state("state", state)}
+
+    def step(self, given: Named) -> Named:
+        others = tuple(given[f"observation.{each.name}"] for each in self.core.spec.others)
+        state, output = self.core.advance(state_from("state", given, self.start), given["observation"], others)
+        outputs = {"acted_on" if name == "observation" else name: each for name, each in output._asdict().items()}
+        return outputs | named_state("next", state)
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        state, output = self.core.advance(State(*given[1:]), given[0])
-        return *output, *state
+        return tuple(self.step(dict(zip(self.example(), given, strict=True))).values())
 
 
-def trace(step: CoreStep, envs: int) -> bytes:
+@torch.no_grad()
+def trace(step: CoreStep) -> bytes:
     """The graph of one step, for a fixed number of envs."""
     with needs_extra("onnx"):
         import onnx  # noqa: F401
 
-    core = step.core
-    if not core.policy.runs_in_torch(core.spec):  # a trace would keep its answer to one observation as a constant
-        raise MismatchError(f"{core.policy.source} does not run in torch, so it cannot become part of an ONNX graph.")
+    policy, spec = step.core.policy, step.core.spec
+    # A trace would keep an answer from outside torch, or a text, as a constant.
+    if not is_absent(policy) and not policy.runs_in_torch(spec):
+        raise MismatchError(f"{policy.source} does not run in torch, so it cannot become part of an ONNX graph.")
+    if policy.layout and (texts := [each.name for each in spec.others if each.kind == "text"]):
+        raise MismatchError(f"The policy is given the text {texts[0]}, which an ONNX graph cannot take.")
     buffer: Any = io.BytesIO()
+    example = step.example()
     try:
         # This is torch's deprecated exporter. With `dynamo=True` (torch 2.13, onnxscript 0.7.2), Pong's guard takes
         # 8 s to load instead of 2, and its step is 5% slower (3.7 ms against 3.5, on one thread). That is with
         # `optimize=False`: onnxruntime refuses the optimised graph as invalid.
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
                 step.eval(),
-                step.example(envs),
+                tuple(each.clone() for each in example.values()),  # one object would be traced as one input
                 buffer,
-                input_names=step.inputs,
-                output_names=OUTPUTS,
+                input_names=list(example),
+                output_names=list(step.step(example)),
                 opset_version=OPSET,
                 dynamo=False,
             )
     except RuntimeError as error:
-        raise MismatchError(f"The guard of {core.policy.source} cannot be exported: {str(error)[:200]}") from error
+        raise MismatchError(f"The guard of {policy.source} cannot be exported: {str(error)[:200]}") from error
     return bytes(buffer.getvalue())
 
 
@@ -73,12 +98,14 @@ class GraphCore:
     """Runs a core's graph in onnxruntime."""
 
     def __init__(self, core: Core, envs: int) -> None:
-        self._session = open_session(trace(CoreStep(core), envs), torch.get_num_threads())
+        self._step = CoreStep(core, envs)
+        self._session = open_session(trace(self._step), torch.get_num_threads())
         self._used = {each.name for each in self._session.get_inputs()}
         self._device = core.policy.device
 
-    def advance(self, state: State, stacks: Tensor) -> tuple[State, StepOutput]:
-        given = zip(CoreStep.inputs, (stacks, *state), strict=True)
-        arrays = self._session.run(None, {name: each.cpu().numpy() for name, each in given if name in self._used})
-        tensors = [torch.from_numpy(array).to(self._device) for array in arrays]
-        return State(*tensors[len(StepOutput._fields) :]), StepOutput(*tensors[: len(StepOutput._fields)])
+    def advance(self, state: State, stacks: Tensor, others: Others) -> tuple[State, StepOutput]:
+        given = self._step.named(state, stacks, others)
+        arrays = self._session.run(None, {name: given[name].cpu().numpy() for name in self._used})
+        tensors = (torch.from_numpy(array).to(self._device) for array in arrays)
+        output = StepOutput(*(next(tensors) for _ in StepOutput._fields))
+        return map_rows(lambda _: next(tensors), state), output

@@ -1,7 +1,7 @@
 """The guards that users hold. They keep the core's state, and convert observations and results."""
 
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,24 @@ import torch
 from torch import Tensor
 
 from visual_foresight import zoo
-from visual_foresight.core.devices import default_modes
+from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import (
     ForesightWarning,
     MismatchError,
-    ObservationError,
     SettingError,
     choose,
     require_among,
     require_positive,
 )
 from visual_foresight.core.files import Header, StrPath
-from visual_foresight.core.frames import Array, as_array, refuse_byte_scale, unit_array
-from visual_foresight.core.spec import Layout, Spec
+from visual_foresight.core.frames import Array, as_array
+from visual_foresight.core.observations import Converter, row_of
+from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.file import GuardFile, require_same_game
 from visual_foresight.defences.foresight.graph import GraphCore
 from visual_foresight.envs.wrapped_atari import SKIP
+from visual_foresight.policies.absent import is_absent, no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
 
@@ -41,13 +42,13 @@ class Decision:
     """What `Guard.step` returns for one step.
 
     Attributes:
-        action: The action to take: an int, or an array if actions are continuous.
+        action: The action to take: an int, or an array if actions are continuous. It is None with no policy.
         alarm: Whether this step does not fit the prediction.
         score: How badly it fits. It is infinite for a lost frame.
         incident: Whether enough evidence has built up that a person should look.
         observation: What the policy acted on, in the layout and type of the observation given.
-        outputs: The policy's outputs on that observation.
-        prediction: The predicted newest frame.
+        outputs: The policy's outputs on that observation. They are None with no policy.
+        prediction: The predicted newest frame. For a Dict observation, it is a dict with one for each camera.
 
     Example:
         >>> obs, _ = vf.make_atari("Pong").reset(seed=0)
@@ -59,34 +60,34 @@ class Decision:
     alarm: bool
     score: float
     incident: bool
-    observation: Array
-    outputs: Array
-    prediction: Array
+    observation: Any
+    outputs: Any
+    prediction: Any
 
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
     """The fields of `Decision`, with one row for each env."""
 
-    action: Array
+    action: Any
     alarm: Array
     score: Array
     incident: Array
-    observation: Array
-    outputs: Array
-    prediction: Array
+    observation: Any
+    outputs: Any
+    prediction: Any
 
 
 class BatchedGuard:
     """One guard over several envs, with a history for each. Make one with `Guard.batched`."""
 
     @default_modes()
-    def __init__(self, core: Core, envs: int, runtime: str = "torch") -> None:
+    def __init__(self, core: Core, envs: int, runtime: str = "torch", seed: int = 0) -> None:
         require_positive("The number of envs", envs)
         self._runner = GraphCore(core, envs) if runtime == "onnx" else core
         self._core, self._envs = core, envs
-        self._layout: Layout = core.spec
-        self._eight_bit = True
+        self._converter = Converter(core.spec, envs, core.policy.device)
+        self._rngs = np.random.default_rng(seed).spawn(envs)
         self.reset()
 
     def reset(self) -> None:
@@ -96,7 +97,7 @@ class BatchedGuard:
             >>> vf.Guard.load("zoo:pong").batched(2).reset()
         """
         self._state = self._core.initial_state(self._envs)
-        self._seen_a_frame = False
+        self._converter.restart()
 
     @default_modes()
     @torch.no_grad()
@@ -107,6 +108,7 @@ class BatchedGuard:
             obs: A batch or a list of observations. It, or an entry of the list, may be `None` for a lost frame.
             first: A mask of the envs that start an episode.
             executed: The actions that were really taken at the last step, if they were not the guard's.
+                A guard with no policy needs them at every step but an episode's first.
 
         Returns:
             The fields of `Decision`, with one row for each env.
@@ -116,43 +118,26 @@ class BatchedGuard:
             >>> vf.Guard.load("zoo:pong").batched(2).step([obs[0], None]).alarm.tolist()
             [False, True]
         """
-        core, state = self._core, self._state
-        stacks = self._stacks(obs)
+        core, state, converter = self._core, self._state, self._converter
         if executed is not None:
             state = state.after(self._actions(executed))
         if first is not None:
             state = core.restart(state, self._one_per_env("first", first).bool())
-        self._state, output = self._runner.advance(state, stacks)
+        acts = not is_absent(core.policy)
+        if executed is None and not acts and state.age.any():
+            raise SettingError("This guard has no policy, so tell it the action taken at the last step: executed=.")
+        state, output = self._runner.advance(state, *converter.inward(obs, state.age > 0))
+        action = core.policy.actions(output.outputs, self._rngs) if core.policy.sample else output.action
+        self._state = state.after(action) if core.policy.sample else state
         return Decisions(
-            action=output.action.cpu().numpy(),
+            action=action.cpu().numpy().copy() if acts else None,
             alarm=output.alarm.cpu().numpy(),
             score=output.score.cpu().numpy(),
             incident=output.incident.cpu().numpy().copy(),
-            observation=self._layout.from_batch(output.observation, self._eight_bit),
-            outputs=output.outputs.cpu().numpy(),
-            prediction=self._layout.frames_from_batch(output.prediction, self._eight_bit),
+            observation=converter.outward(output.observation),
+            outputs=output.outputs.cpu().numpy().copy() if acts else None,
+            prediction=converter.frames(output.prediction),
         )
-
-    def _stacks(self, obs: Any) -> Tensor:
-        """The inner form, in which a lost observation is all NaN."""
-        spec, device = self._core.spec, self._core.policy.device
-        obs = [None] * self._envs if obs is None else obs
-        rows = obs if isinstance(obs, list | tuple) else np.atleast_1d(as_array(obs))
-        if len(rows) != self._envs:
-            raise ObservationError(f"Expected observations of {self._envs} envs, got {len(rows)}.")
-        stacks = np.empty((self._envs, *spec.stack_shape), np.float32)
-        for index, row in enumerate(rows):
-            if row is None:
-                stacks[index] = np.nan
-            else:
-                observation = as_array(row)
-                self._layout = spec.in_shape(observation.shape)
-                stacks[index] = unit_array(self._layout.planes(observation[None]))[0]
-                self._eight_bit = observation.dtype == np.uint8
-                if not self._seen_a_frame:
-                    refuse_byte_scale(stacks[index])
-                    self._seen_a_frame = True
-        return torch.from_numpy(stacks).to(device)
 
     def _actions(self, executed: Any) -> Tensor:
         spec = self._core.spec
@@ -161,7 +146,7 @@ class BatchedGuard:
             if not actions.isfinite().all():
                 raise SettingError(f"executed must be finite, not {actions.tolist()}.")
             return self._core.policy.meaning.in_range(actions.float())
-        if actions.is_floating_point() or actions.min() < 0 or actions.max() >= count:
+        if (actions != actions.long()).any() or actions.min() < 0 or actions.max() >= count:
             raise SettingError(f"executed must be among the actions 0 to {count - 1}, not {actions.tolist()}.")
         return actions.long()
 
@@ -184,13 +169,20 @@ class Guard:
 
     @default_modes()
     def __init__(
-        self, file: GuardFile, policy: Policy, preset: str = "default", monitor: bool = False, runtime: str = "torch"
+        self,
+        file: GuardFile,
+        policy: Policy,
+        preset: str = "default",
+        monitor: bool = False,
+        runtime: str = "torch",
+        seed: int = 0,
     ) -> None:
         require_among("runtime", runtime, RUNTIMES)
-        policy = policy.fitted_to(file.spec, "guard")
-        file.probes.require_match(policy)
-        self.file, self.policy, self.preset, self.runtime = file, policy, preset, runtime
-        self.core = Core(policy, file.predictor, file.spec, choose("preset", preset, file.presets), monitor, preset)
+        spec = file.spec_with(policy.bounds)
+        policy = policy.fitted_to(spec, "guard")
+        file.require_made_for(policy)
+        self.file, self.policy, self.preset, self.runtime, self._seed = file, policy, preset, runtime, seed
+        self.core = Core(policy, file.predictor, spec, choose("preset", preset, file.presets), monitor, preset)
         self._single = self.batched(1)
 
     @classmethod
@@ -204,16 +196,22 @@ class Guard:
         monitor: bool = False,
         runtime: str = "torch",
         threads: int | None = None,
+        sample: bool | None = None,
+        seed: int = 0,
     ) -> "Guard":
         """Open a guard.
 
         Args:
             source: A `zoo:` name or a guard file.
             policy: The policy that the guard was made for. A guard for a `zoo:` policy finds that policy itself.
+                One that was fitted without a policy takes any, or none.
             preset: "default", or "paper" for the paper's method.
             monitor: Raise alarms, but never change an action.
             runtime: "torch", or "onnx", which is faster on a CPU and takes a second or two to start.
             threads: The thread count of both runtimes. Torch's holds for the whole process.
+            sample: Draw each action from the policy's distribution. Unless it is given, the guard samples if it was
+                fitted so, or if the policy was loaded so.
+            seed: The seed of those draws.
 
         Returns:
             The guard, ready for an episode's first frame.
@@ -224,14 +222,16 @@ class Guard:
         """
         require_positive("threads", threads)
         file = GuardFile.load(zoo.resolve(source, "guard"))
-        if policy is None:
+        if policy is None and file.has_policy:
             # A stored name only ever selects among the shipped agents. It is never opened as a path or as code.
             named = source if zoo.is_name(source) else file.policy.get("source")
             if not (policy := zoo.find(named, "agent")):
                 raise SettingError(f"{source} needs its policy ({named}): Guard.load(source, policy).")
         if threads:
             torch.set_num_threads(threads)
-        guard = cls(file, load_policy(policy), preset, monitor, runtime)
+        agent = no_policy(file.spec, pick_device(None)) if policy is None else load_policy(policy)
+        sample = agent.sample or bool(file.policy.get("sample")) if sample is None else sample
+        guard = cls(file, replace(agent, sample=sample), preset, monitor, runtime, seed)
         if guard.core.preset.only_watches and not monitor:
             warnings.warn(f"{source} {ONLY_WATCHES}", ForesightWarning, stacklevel=1)
         return guard
@@ -257,8 +257,9 @@ class Guard:
         )
         if made_for and given and made_for != given:
             raise MismatchError(f"The guard was calibrated with a frame skip of {made_for}, not of {given}.")
-        self.file.spec.require_same("guard", spec, "env")
-        self.file.probes.require_match(policy.fitted_to(spec, "env"))
+        self.file.require_same(spec, "env")
+        policy.fitted_to(spec, "env")
+        self.file.require_made_for(policy)
 
     def save(self, path: StrPath) -> None:
         """Write the predictor and every preset to one file, which `Guard.load` opens.
@@ -283,8 +284,10 @@ class Guard:
         """Check and repair one observation, and choose the action.
 
         Args:
-            obs: The whole observation, as uint8 or as floats in [0, 1], or `None` for a lost frame.
+            obs: The observation as the env gives it, or `None` if it was lost. Images are uint8, or floats in [0, 1].
+                Where the policy takes a stack, the newest frame alone will do.
             executed: The action that was really taken at the last step, if it was not the guard's.
+                A guard with no policy needs it at every step but an episode's first.
 
         Returns:
             A `Decision`, with the action, the alarm and the repaired observation.
@@ -296,8 +299,10 @@ class Guard:
         if executed is not None:
             executed = as_array(executed).reshape((1, -1) if self.core.spec.bounds else -1)
         batch = self._single.step([obs], executed=executed)
-        rows = (getattr(batch, field.name)[0] for field in fields(Decision))
-        return Decision(*(row if row.ndim else row.item() for row in rows))
+        columns = (getattr(batch, field.name) for field in fields(Decision))
+        rows = (None if column is None else row_of(column, 0) for column in columns)
+        values: list[Any] = [row.item() if isinstance(row, np.generic) else row for row in rows]
+        return Decision(*values)
 
     def batched(self, n: int) -> BatchedGuard:
         """Make the same guard for several envs.
@@ -312,4 +317,11 @@ class Guard:
             >>> vf.Guard.load("zoo:pong").batched(3).step(None).action.shape
             (3,)
         """
-        return BatchedGuard(self.core, n, self.runtime)
+        return BatchedGuard(self.core, n, self.runtime, self._seed)
+
+
+def guard_to_play(source: Guard | StrPath, policy: Policy, **settings: Any) -> Guard:
+    """The guard for a run. One that was fitted without a policy gets it later, together with the env's spec."""
+    file = source.file if isinstance(source, Guard) else GuardFile.load(zoo.resolve(source, "guard"))
+    policy = policy if file.has_policy else no_policy(file.spec, policy.device)
+    return Guard(file, policy, **settings) if isinstance(source, Guard) else Guard.load(source, policy, **settings)

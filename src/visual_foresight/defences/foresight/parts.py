@@ -8,7 +8,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from visual_foresight.core.cameras import by_camera
 from visual_foresight.core.frames import maybe_any, per_env, pushed, remembering, to_gray_levels
+from visual_foresight.core.spec import Spec
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
 
@@ -17,8 +19,9 @@ from visual_foresight.predictors.base import Predictor
 class StepContext:
     """One step, as the guard sees it. Each derived value is computed once, when it is first read."""
 
-    policy: Policy
+    policy: Policy  # with its memory, and the entries beside the images
     predictor: Predictor
+    spec: Spec
     given: Tensor  # the stack as it was given, which may hold NaN
     finite: Tensor
     arrived: Tensor  # the same, held to [0, 1]
@@ -72,10 +75,14 @@ class StepContext:
 
     @cached_property
     def missed_motion(self) -> Tensor:
-        """How much motion was predicted since the sensor last showed anything new."""
-        repeated = (self.rounded_frame - self.last_frame).abs().flatten(1).amax(1) == 0
-        expected = (self.prediction - self.remembered[:, -len(self.background) :]).detach().square().mean((1, 2, 3))
-        return (self.missed_before + expected) * (repeated & self.started)
+        """How much motion was predicted since the sensor last showed anything new; a column each for several."""
+        changes = by_camera(self.spec, (self.rounded_frame - self.last_frame).abs())
+        motions = by_camera(
+            self.spec, (self.prediction - self.remembered[:, -len(self.background) :]).detach().square()
+        )
+        repeated = torch.stack([(each.flatten(1).amax(1) == 0) & self.started for each in changes], dim=1)
+        expected = torch.stack([each.mean((1, 2, 3)) for each in motions], dim=1)
+        return (self.missed_before + expected.view_as(self.missed_before)) * repeated.view_as(self.missed_before)
 
     @cached_property
     def restored_frame(self) -> Tensor:
@@ -102,7 +109,8 @@ class StepContext:
         """The policy's outputs on `stacks`. If those on the restored stack are still due, one pass gives both."""
         if "restored_outputs" in vars(self):
             return self.policy(stacks)
-        outputs, vars(self)["restored_outputs"] = self.policy(torch.cat([stacks, self.restored])).chunk(2)
+        twice = self.policy.with_rows(lambda rows: torch.cat([rows, rows]))
+        outputs, vars(self)["restored_outputs"] = twice(torch.cat([stacks, self.restored])).chunk(2)
         return outputs
 
     def after_history(self, frame: Tensor) -> Tensor:

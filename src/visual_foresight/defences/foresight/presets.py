@@ -8,7 +8,7 @@ from typing import Any
 
 from visual_foresight.core.errors import SettingError, choose, require_among, require_positive
 from visual_foresight.core.files import Header
-from visual_foresight.defences.foresight.detectors import DETECTORS, ActionDistance, ActionsAndPixels
+from visual_foresight.defences.foresight.detectors import DETECTORS, ActionDistance, ActionsAndPixels, Pixels
 from visual_foresight.defences.foresight.incidents import SummedEvidence
 from visual_foresight.defences.foresight.parts import Detector, Recovery, Restoration
 from visual_foresight.defences.foresight.recoveries import RECOVERIES, ActOnDelivered, ActOnPrediction, ActOnRestored
@@ -103,6 +103,11 @@ def standard_presets(paper: Preset | None = None) -> dict[str, Preset]:
         "default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight()),
         "paper": paper or Preset(recovery=ActOnPrediction()),
     }
+
+
+def presets_without_policy() -> dict[str, Preset]:
+    """The paper's method compares actions, so it is not among them."""
+    return {"default": Preset(Pixels(), ActOnRestored(), SnapToForesight())}
 
 
 def _describe(part: Any, table: Mapping[str, Any]) -> Header:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.errors import require_between
 from visual_foresight.core.frames import straight_through, to_gray_levels
+from visual_foresight.core.spec import Layout
 from visual_foresight.defences.foresight.parts import StepContext
 from visual_foresight.predictors.base import Correcting
 
@@ -56,7 +58,7 @@ class SnapToForesight:
     def __call__(self, context: StepContext) -> Tensor:
         frame, prediction = context.rounded_frame, to_gray_levels(context.prediction)
         background = to_gray_levels(context.background)
-        noise = self._noise_levels(frame.detach(), prediction.detach(), background)
+        noise = self._noise_levels(context.spec, frame.detach(), prediction.detach(), background)
         levels = (noise + self.spare_levels).clamp(self.least_levels, self.most_levels)
         lowest, highest = frame - levels / 255, frame + levels / 255
 
@@ -79,10 +81,16 @@ class SnapToForesight:
         unexplained = last.clamp(frame - noise / 255, frame + noise / 255) - last
         return last + unexplained.clamp(-reach, reach) * (frame == context.last_frame)
 
-    def _noise_levels(self, frame: Tensor, prediction: Tensor, background: Tensor) -> Tensor:
-        misfit = torch.minimum((frame - prediction).abs(), (frame - background).abs()).flatten(1)
-        noisiest = misfit.topk(max(1, round(int(misfit.shape[1]) * self.noisy_share)), sorted=False).values
-        return (noisiest.amin(1) * 255).round()[:, None, None, None]
+    def _noise_levels(self, layout: Layout, frame: Tensor, prediction: Tensor, background: Tensor) -> Tensor:
+        """Each camera has a level of its own."""
+        misfits = by_camera(layout, torch.minimum((frame - prediction).abs(), (frame - background).abs()))
+        levels = []
+        for misfit in (each.flatten(1) for each in misfits):
+            noisiest = misfit.topk(max(1, round(int(misfit.shape[1]) * self.noisy_share)), sorted=False).values
+            levels.append((noisiest.amin(1) * 255).round()[:, None, None, None])
+        if len(levels) == 1:
+            return levels[0]
+        return from_cameras(layout, [level.expand_as(each) for level, each in zip(levels, misfits, strict=True)])
 
 
 RESTORATIONS: dict[str, type] = {"snap_to_foresight": SnapToForesight}
