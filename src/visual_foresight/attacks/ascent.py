@@ -39,12 +39,16 @@ def ascent(
     candidate, velocity = start, None
     for size in step_sizes:
         value, gradient = gain_and_gradient(gain, context.deliverable(candidate) if rounded else candidate)
-        if momentum:
-            gradient = gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp_min(1e-30)
-            velocity = gradient = gradient if velocity is None else gradient.add_(velocity, alpha=momentum)
-        later = context.projected(candidate.add(gradient.sign(), alpha=size * context.eps))
+        if momentum := max(momentum, context.threat.least_momentum):
+            velocity = gradient = with_momentum(gradient, velocity, momentum)
+        later = context.stepped(candidate, gradient, size)
         yield candidate, value, later
         candidate = later
+
+
+def with_momentum(gradient: Tensor, velocity: Tensor | None, momentum: float) -> Tensor:
+    gradient = gradient / gradient.abs().mean((1, 2, 3), keepdim=True).clamp_min(1e-30)
+    return gradient if velocity is None else gradient.add_(velocity, alpha=momentum)
 
 
 class Best:

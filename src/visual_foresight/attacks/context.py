@@ -1,17 +1,19 @@
 """What an attack is given: the pixels that it may change, and the victim's response to them."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol, runtime_checkable
+from itertools import starmap
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from visual_foresight.attacks.epsilon import is_eight_bit
-from visual_foresight.attacks.objectives import objective_for
+from visual_foresight.attacks.objectives import Objective, objective_for
+from visual_foresight.attacks.threats import Threat
 from visual_foresight.core.cameras import covered
 from visual_foresight.core.frames import to_gray_levels
 from visual_foresight.core.observations import Others
@@ -35,6 +37,8 @@ class AttackState:
     seen: deque[Tensor] = field(default_factory=deque)
     sent: deque[Tensor] = field(default_factory=deque)
     action_gaps: list[float] = field(default_factory=list)  # sorted; for strategic timing
+    wins: Counter[str] = field(default_factory=Counter)  # the steps at which each member of an ensemble did most harm
+    notes: dict[str, Any] = field(default_factory=dict)  # what an attack carries from step to step
 
 
 class DefenceView(NamedTuple):
@@ -82,6 +86,7 @@ class AttackContext:
     view: DefenceView = UNDEFENDED  # the real defence only if the attacker is aware of it
     region: Tensor | None = None  # the only pixels of `clean` that may change
     camera: str | None = None  # the only camera that may change
+    threat: Threat = Threat()  # beside epsilon, which is 1 unless the threat is L-infinity  # noqa: RUF009
 
     @property
     def clean(self) -> Tensor:
@@ -104,11 +109,13 @@ class AttackContext:
 
     def gain_of(self, response: Response, objective: str) -> Tensor:
         """If the policy plays a chunk of actions for each look, the objective is averaged over all of them."""
-        aim = objective_for(self.policy, objective)
-        gain = aim(self.logits_of(response), self.reference)
-        if not self._clean_plan:
-            return gain
-        return sum(map(aim, self._plan(response.observation), self._clean_plan), gain) / (1 + len(self._clean_plan))
+        return self.averaged(response, objective_for(self.policy, objective))[0]
+
+    def averaged(self, response: Response, *measures: Objective) -> list[Tensor]:
+        """Each measure of the attacked and the clean logits, averaged over the actions of a chunk."""
+        logits = self.logits_of(response)
+        later = list(zip(self._plan(response.observation), self._clean_plan, strict=True)) if self._clean_plan else []
+        return [sum(starmap(each, later), each(logits, self.reference)) / (1 + len(later)) for each in measures]
 
     @cached_property
     @torch.no_grad()
@@ -134,6 +141,12 @@ class AttackContext:
             for state, clean in zip(self.states, self.clean, strict=True)
         ]
         return (self.clean - torch.stack(earlier)).abs()
+
+    @cached_property
+    def moving_places(self) -> list[list[list[int]]]:
+        """The row and column of each env's pixels that moved, or else of those in its `region`."""
+        masks = self.motion() * 255 > MOTION_LEVELS if self.region is None else self.region
+        return [each.any(0).nonzero().tolist() for each in masks]
 
     def random_corner(self) -> Tensor:
         """Every pixel moved by epsilon, up or down."""
@@ -168,8 +181,12 @@ class AttackContext:
         return (self.clean - reach).clamp_(0, 1), (self.clean + reach).clamp_(0, 1)
 
     def projected(self, candidate: Tensor) -> Tensor:
-        """The nearest pixels within epsilon and within the pixel range."""
-        return candidate.clamp(*self.limits)
+        """The nearest pixels within the threat and within the pixel range."""
+        return self.threat.projected(self.clean, candidate.clamp(*self.limits), self.spec.colours)
+
+    def stepped(self, candidate: Tensor, slope: Tensor, size: float) -> Tensor:
+        """A projected step up `slope`, whose size is a share of the bound."""
+        return self.projected(self.threat.stepped(self.clean, candidate, slope, size * self.eps, self.spec.colours))
 
     def deliverable(self, candidate: Tensor) -> Tensor:
         """Project `candidate` onto the bound, and round it if frames are 8-bit."""

@@ -10,6 +10,8 @@ from visual_foresight.policies.policy import Policy
 
 Objective = Callable[[Tensor, Tensor], Tensor]
 
+SOFTNESS, REGRET_POWER = 0.15, 3  # the temperature is this share of the clean logits' spread
+
 
 def _lead(logits: Tensor, actions: Tensor) -> Tensor:
     """How far each env's action is ahead of the best other action."""
@@ -25,6 +27,18 @@ def margin(logits: Tensor, reference: Tensor) -> Tensor:
 def worst_action(logits: Tensor, reference: Tensor) -> Tensor:
     """The gain is positive once the action that the policy likes least wins."""
     return _lead(logits, reference.argmin(1))
+
+
+def within_reach(logits: Tensor, reference: Tensor) -> Tensor:
+    """Of the actions that are worse than the one now taken, favours the most harmful that is close to winning."""
+    regrets = reference.amax(1, keepdim=True) - reference
+    spread = regrets.amax(1, keepdim=True).clamp_min(1e-12)
+    is_worse = (regrets > regrets.gather(1, logits.argmax(1, keepdim=True))) | (
+        regrets >= regrets.amax(1, keepdim=True)
+    )
+    scaled = logits / (SOFTNESS * spread)
+    harmful = (scaled + REGRET_POWER * (regrets / spread).clamp_min(1e-30).log()).masked_fill(~is_worse, -1e30)
+    return harmful.logsumexp(1) - scaled.masked_fill(is_worse, -1e30).logsumexp(1).clamp_min(-1e6)
 
 
 def cross_entropy(logits: Tensor, reference: Tensor) -> Tensor:
@@ -57,6 +71,7 @@ def _far_side(reference: Tensor) -> Tensor:
 OBJECTIVES: dict[str, Objective] = {
     "margin": margin,
     "worst": worst_action,
+    "reach": within_reach,
     "cross_entropy": cross_entropy,
     "divergence": divergence,
 }

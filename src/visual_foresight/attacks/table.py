@@ -9,6 +9,7 @@ from visual_foresight.attacks.context import Attack
 from visual_foresight.core.errors import SettingError, choose
 
 _HOMES = {
+    "auto": "auto:Auto",
     "fgsm": "gradient:FGSM",
     "bim": "gradient:BIM",
     "cw": "carlini_wagner:CarliniWagner",
@@ -21,6 +22,8 @@ _HOMES = {
     "stealth": "stealth:Stealth",
     "poison": "lookahead:Poison",
     "plant": "lookahead:Plant",
+    "held": "lasting:Held",
+    "lure": "lasting:Lure",
     "patch": "universal:Patch",
     "frozen": "faults:Frozen",
     "delayed": "faults:Delayed",

@@ -1,16 +1,16 @@
 """Attacks that are learnt once, on other episodes, and then cost nothing: a perturbation and a patch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from visual_foresight.attacks.ascent import gain_and_gradient
-from visual_foresight.attacks.context import UNDEFENDED, Attack, AttackContext
+from visual_foresight.attacks.context import Attack, AttackContext
 from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.gradient import Aimed
+from visual_foresight.attacks.placing import sensitive_places, squares_at
 from visual_foresight.core.errors import SettingError, require_positive
 from visual_foresight.core.frames import straight_through
 
@@ -67,13 +67,5 @@ class Patch(Universal):
         require_positive("size", self.size)
 
     def fit(self, context: AttackContext) -> Attack:
-        if self.size > min(context.clean.shape[2:]):
-            raise SettingError(f"A patch of size {self.size} does not fit frames of {tuple(context.clean.shape[2:])}.")
-        bare, envs = replace(context, view=UNDEFENDED), torch.arange(len(context.states), device=context.clean.device)
-        parts = (bare.select(some) for some in envs.split(BATCH))
-        gradient = torch.cat([gain_and_gradient(part.gain(self.objective), part.clean)[1] for part in parts])
-        sensitivity = functional.avg_pool2d(gradient.abs().mean((0, 1))[None], self.size, stride=1)[0]
-        top, left = divmod(int(sensitivity.argmax()), sensitivity.shape[1])
-        covered = torch.zeros_like(context.clean[0, 0], dtype=torch.bool)
-        covered[top : top + self.size, left : left + self.size] = True
+        covered = squares_at(sensitive_places(context, self.size, 1, self.objective), self.size, context.clean)[0]
         return self._learnt(context, lambda clean, pattern: torch.where(covered, (pattern + 1) / 2, clean))

@@ -9,7 +9,8 @@ from visual_foresight.core import user_code
 from visual_foresight.core.errors import SettingError
 
 ATTACK_HELP = (
-    "Bounded: fgsm, bim, cw, pgd, sparse, few_pixels, universal, square, noise; "
+    "auto, which has nothing to tune. Or one of fgsm, bim, cw, pgd, sparse, few_pixels, universal, square, noise, held, "
+    "lure; "
     "through a guard, stealth, poison, plant. Unbounded: patch, frozen, delayed, replayed, brightness, blur, shift. "
     "Or your own, as FILE.py:NAME."
 )
@@ -39,15 +40,16 @@ def evaluate(
     monitor: options.Monitor = False,
     attack: Annotated[str | None, Option(metavar="A", help=ATTACK_HELP)] = None,
     eps: Annotated[str | None, Option(help="Largest change to a pixel: 1/255 (the default), 0.003, ...")] = None,
+    threat: Annotated[str | None, Option(help="linf (the default), l2 with --eps, or l0 or patch with --size.")] = None,
     ratio: Annotated[float | None, Option(help="Chance that a step is attacked.  [default: 1]")] = None,
     timing: Annotated[str | None, Option(help="Which steps: random (the default), or strategic.")] = None,
     burst: Annotated[int | None, Option(metavar="N", help="N quiet steps and N attacked steps take turns.")] = None,
     surface: Annotated[str | None, Option(help="sensor (the default): each frame once. stack: all, afresh.")] = None,
-    objective: Annotated[str | None, Option(help="margin, worst, cross_entropy or divergence.")] = None,
+    objective: Annotated[str | None, Option(help="margin, worst, reach, cross_entropy or divergence.")] = None,
     attack_steps: Annotated[int | None, Option(help="Iterations of the attack.")] = None,
     restarts: Annotated[int | None, Option(help="Random starts of pgd.")] = None,
     horizon: Annotated[int | None, Option(help="Steps that poison plans over.")] = None,
-    size: Annotated[int | None, Option(help="Size of a patch or fault: pixels, steps or gray levels.")] = None,
+    size: Annotated[int | None, Option(help="Size of a threat or fault: pixels, steps or gray levels.")] = None,
     camera: Annotated[str | None, Option(metavar="KEY", help="Attack only this camera of a Dict observation.")] = None,
     aware: Annotated[bool, Option("--aware", help="The attacker knows the guard, and attacks through it.")] = False,
     detection: Annotated[
@@ -63,7 +65,9 @@ def evaluate(
 ) -> None:
     """Play episodes and report their scores, with or without a defence and an attack."""
     schedule = _given(ratio=ratio, timing=timing, burst=burst, surface=surface, aware=aware or None, camera=camera)
-    method = _given(eps=eps, objective=objective, steps=attack_steps, restarts=restarts, horizon=horizon, size=size)
+    method = _given(
+        eps=eps, threat=threat, objective=objective, steps=attack_steps, restarts=restarts, horizon=horizon, size=size
+    )
     guard_settings = _given(preset=preset, monitor=monitor or None)
     for name, value, settings in (("attack", attack, method | schedule), ("guard", guard, guard_settings)):
         if settings and value is None:
@@ -105,7 +109,7 @@ def audit(
     attack: Annotated[
         list[str] | None, Option(metavar="FILE.py:NAME", help="An attack of your own. Repeatable.")
     ] = None,
-    only: Annotated[list[str] | None, Option(metavar="A", help="Run only these standard attacks. Repeatable.")] = None,
+    only: Annotated[list[str] | None, Option(metavar="A", help="Run these standard attacks alone. Repeatable.")] = None,
     out: options.RunFolder = "foresight-audit",
     full: Annotated[bool, Option("--full", help="Stronger attacks, the worst on fresh episodes. Takes hours.")] = False,
     skip_paper: Annotated[bool, Option("--skip-paper", help="Leave out the guard's preset paper.")] = False,

@@ -37,12 +37,15 @@ def result(document: Document) -> Lines:
     yield f"Actions: {document['actions']}"
     if attack := document["attack"]:
         size = "" if attack["eps"] is None else f" at {_levels(attack['eps'])}"
+        size += f" within {attack['threat']} {attack['size']:g}" if attack["threat"] in ("l2", "l0") else ""
         yield (
             f"Attack: {attack['name']}{size} on the {attack['surface']} surface, {attack['frames']} frames; "
             f"{attack['attacked_steps']:,} steps attacked, {_percent(attack['actions_changed'])} changed the action"
         )
         norm = attack["measured_norm"]
         yield f"Largest change to a frame: {_levels(norm['linf'])}, {norm['l0']:,} pixels, L2 {norm['l2']:.3g}"
+        if wins := attack.get("wins"):
+            yield f"Steps won by each member: {', '.join(f'{name} {count:,}' for name, count in wins.items())}"
     if seen := document["guard"]:
         incidents = "" if seen["incidents"] is None else f", {seen['incidents']} incidents"
         yield f"Guard: alarms on {_percent(seen['alarm_rate'])} of steps{incidents}"
@@ -141,6 +144,8 @@ def audit(document: Document) -> Lines:
     checks = [check for part in audits for check in part["checks"]]
     yield f"Checks on the attacker: {sum(check['passed'] for check in checks)} of {len(checks)} passed"
     yield from ("  FAILED for {defence}. {claim}: {detail}".format(**check) for check in checks if not check["passed"])
+    masked = (each for part in audits for each in part["defences"] if each["masked"])
+    yield from ("The gradients of {name} look masked: {masked}".format(**each) for each in masked)
     yield from (f"Not run: {note}" for note in dict.fromkeys(note for part in audits for note in part["left_out"]))
     yield from _failures(document)
     yield f"Report: {document['page']}"

@@ -97,6 +97,7 @@ class StagedDefence:
 
     name = "none"
     threshold = math.inf  # of the score, if it is known
+    is_random = False
     offers: tuple[str, ...] = ()  # what an attack may need: "memory", "score", "predictor"
 
     def initial_state(self, envs: int) -> State:

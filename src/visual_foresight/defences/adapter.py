@@ -45,6 +45,8 @@ class Adapted(StagedDefence):
                     response = self._checked(prepared, images)
                 except SettingError as as_images:
                     raise SettingError(f"Given a dict: {as_dict} Given each camera alone: {as_images}") from as_dict
+        with torch.no_grad():
+            self.is_random = not torch.equal(response.observation, self._tried(prepared, images, seed=1).observation)
         self.offers = ("memory",) * bool(leaves(response.state)) + ("score",) * (response.alarm is not None)
         try:
             with seeded(0, device):
@@ -118,9 +120,9 @@ class Adapted(StagedDefence):
             raise self._fault("mixes the rows of its batch, which belong to different episodes")
         return response
 
-    def _tried(self, prepared: State, images: Tensor) -> Response:
+    def _tried(self, prepared: State, images: Tensor, seed: int = 0) -> Response:
         try:
-            with seeded(0, self._device):
+            with seeded(seed, self._device):
                 return self.respond(prepared, images)
         except SettingError:
             raise

@@ -77,10 +77,10 @@ def audit(
         guard: A guard, its file or its `zoo:` name. In a list, each goes with the policy that it was fitted for.
         defences: Your own defences, by name: functions, modules or `Defence` objects.
         attacks: Your own attacks, by name. They run beside the standard ones, and know the defence.
-        standard_attacks: Run only these of the standard attacks, by their names in the report.
+        standard_attacks: Run these standard attacks, by their names in the report, in place of the usual ones.
         baselines: Run only these of the cheap baselines.
         eps: One or more epsilons. It is 8/255 unless given, and with `full` 1/255 too.
-        full: Use stronger attacks, and play the worst of them on 10 fresh episodes. This takes hours.
+        full: Use every attack, with more iterations, and play the worst of them on 10 fresh episodes. This takes hours.
         skip_paper: Leave out the guard's preset `paper`.
         episodes: How many episodes the screening plays.
         max_steps: The step limit of each screening episode.
@@ -240,7 +240,10 @@ def _own(kind: str, given: Mapping[str, Any] | None) -> Header:
 def _attacks(scale: plan.Scale, names: Sequence[str] | None, own: Header) -> tuple[dict[str, Header], list[str]]:
     """The settings of the attacks that run, and the names of the standard attacks that do not."""
     standard = plan.standard_attacks(scale)
-    chosen = dict(standard) if names is None else {name: choose("attack", name, standard) for name in _listed(names)}
+    chosen = {
+        name: choose("attack", name, standard)
+        for name in (plan.usual_attacks(scale) if names is None else _listed(names))
+    }
     for name, attack in own.items():
         Attacker(attack)  # it refuses what is no attack
         if name in standard and attack != name:

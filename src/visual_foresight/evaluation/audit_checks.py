@@ -1,57 +1,61 @@
 """Whether an audit's attacker can be believed. Strength is compared by action loss, which is less noisy than score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from visual_foresight.attacks.epsilon import parse_epsilon
 from visual_foresight.core.files import Header
 from visual_foresight.core.results import Row
-from visual_foresight.report.leaderboard import LONGER
+from visual_foresight.evaluation.audit_plan import LEAD
+
+Losses = Mapping[tuple[str | None, str, str], float]  # by epsilon, attack and defence, all on the same episodes
 
 # The intervals of a few episodes are so wide that a check on them could hardly fail, so the means decide.
 NOISE_FACTOR, NOISE_LOSS = 1.2, 0.01
-DEFEATED_LOSS = DEFEATED_RETENTION = 0.5
-UNBOUNDED = "255/255"
+DEFEATED_LOSS = 0.5
+UNBOUNDED, LONGER = "255/255", "longer auto"
+RIVALS = {"pgd": "one that ignores the defence", "square": "a black-box attack", "aware pgd": "plain PGD through it"}
 
 
-def checks(rows: list[Row]) -> list[Header]:
-    """Check the attacker on each defence. `rows` holds the screening, and the runs at other epsilons and budgets."""
+def checks(losses: Losses, rows: list[Row]) -> list[Header]:
+    """Check the attacker on each defence. `rows` holds the screening, and the runs at other epsilons."""
     return [
         {"defence": defence, "claim": claim, "passed": passed, "detail": detail}
-        for defence in dict.fromkeys(row["defence"] for row in rows)
-        for claim, passed, detail in _checks([row for row in rows if row["defence"] == defence and row["eps"]])
+        for defence in dict.fromkeys(defence for *_, defence in losses)
+        for claim, passed, detail in _checks(losses, defence, rows)
     ]
 
 
-def _checks(rows: list[Row]) -> Iterator[tuple[str, bool, str]]:
-    loss = {(row["eps"], row["attack"]): row["action_loss"]["mean"] for row in rows}
-    epsilons = sorted({row["eps"] for row in rows if row["eps"]}, key=parse_epsilon)
-    for eps in epsilons:
-        aware = [loss[eps, row["attack"]] for row in rows if row["eps"] == eps and _is_white_box_and_aware(row)]
-        for other, words in (("pgd", "one that ignores it"), ("square", "a black-box attack")):
-            if aware and (eps, "square") in loss and (eps, other) in loss:
-                yield _no_weaker(
-                    f"At {eps}, an attack through the defence is no weaker than {words}", max(aware), loss[eps, other]
-                )
-        if (eps, LONGER) in loss:
-            claim, passed, detail = _no_weaker(
-                f"At {eps}, more iterations change little", loss[eps, "aware pgd"], loss[eps, LONGER]
+def masking(losses: Losses, defence: str, has_none: bool) -> str | None:
+    """Why a defence's gradients look masked, if they do."""
+    if has_none:
+        return "it gives no usable gradient"
+    found = {attack: loss for (eps, attack, each), loss in losses.items() if each == defence and attack in RIVALS}
+    for other in ("pgd", "square"):
+        if {other, "aware pgd"} <= found.keys() and not _is_no_weaker(found["aware pgd"], found[other] / NOISE_FACTOR):
+            return (
+                f"PGD through it has an action loss of {found['aware pgd']:.3f}, and {RIVALS[other]} {found[other]:.3f}"
             )
-            yield claim, passed, detail if passed else f"not converged: {detail}"
-    swept = [loss[eps, "aware pgd"] for eps in epsilons if (eps, "aware pgd") in loss]
+    return None
+
+
+def _checks(losses: Losses, defence: str, rows: list[Row]) -> Iterator[tuple[str, bool, str]]:
+    for (eps, attack, each), loss in losses.items():
+        if each != defence or (ours := losses.get((eps, LEAD, defence))) is None:
+            continue
+        passed, detail = _is_no_weaker(ours, loss), f"action loss {ours:.3f} against {loss:.3f}"
+        if attack in RIVALS:
+            yield f"At {eps}, auto is no weaker than {RIVALS[attack]}", passed, detail
+        elif attack == LONGER:
+            yield f"At {eps}, more iterations change little", passed, "not converged: " * (not passed) + detail
+        elif eps == UNBOUNDED:
+            yield "An unbounded attacker defeats it", loss >= DEFEATED_LOSS, f"action loss {loss:.3f}"
+    led = (row for row in rows if (row["attack"], row["defence"]) == (LEAD, defence))
+    swept = [row["action_loss"]["mean"] for row in sorted(led, key=lambda row: parse_epsilon(str(row["eps"])))]
     if len(swept) > 1:
-        passed = all(_no_weaker("", later, earlier)[1] for earlier, later in pairwise(swept))
-        losses = ", ".join(f"{each:.3f}" for each in swept)
-        yield "More epsilon does not help the defender", passed, f"action loss {losses}"
-    for row in (row for row in rows if (row["eps"], row["attack"]) == (UNBOUNDED, "aware pgd")):
-        kept, lost = row["retention"], row["action_loss"]["mean"]
-        is_defeated = lost >= DEFEATED_LOSS or (kept is not None and kept <= DEFEATED_RETENTION)
-        yield "An unbounded attacker defeats it", is_defeated, f"action loss {lost:.3f}"
+        passed = all(_is_no_weaker(later, earlier) for earlier, later in pairwise(swept))
+        yield "More epsilon does not help the defender", passed, f"action loss {', '.join(map('{:.3f}'.format, swept))}"
 
 
-def _is_white_box_and_aware(row: Row) -> bool:
-    return bool(row["settings"] and row["settings"]["aware"]) and row["attack"] not in ("square", LONGER)
-
-
-def _no_weaker(claim: str, ours: float, theirs: float) -> tuple[str, bool, str]:
-    return claim, theirs <= NOISE_FACTOR * ours + NOISE_LOSS, f"action loss {ours:.3f} against {theirs:.3f}"
+def _is_no_weaker(ours: float, theirs: float) -> bool:
+    return theirs <= NOISE_FACTOR * ours + NOISE_LOSS

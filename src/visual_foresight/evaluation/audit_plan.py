@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 
 from visual_foresight.attacks.table import ATTACKS
+from visual_foresight.attacks.threats import THREATS
 from visual_foresight.core.files import Header
 
 BURST = 50
-SWEPT_EPSILONS, SWEPT_ATTACKS = ("2/255", "16/255", "32/255"), ("pgd", "aware pgd", "few pixels")
+LEAD, SWEPT_EPSILONS = "auto", ("2/255", "16/255")
 LONGER = 5  # times the iterations, for the check that an attack has converged
-PASSES_PER_ITERATION = {"square": 0.5, "stealth": 2, "poison": 6, "plant": 3, "universal": 0, "patch": 0}
+# The checks on the attacker compare it with these, on fewer and shorter episodes.
+RIVALS, CHECKED_SHARE = ("pgd", "square", "aware pgd"), 0.5
+# A screening runs these, beside the faults and any built-in attack that is not named in this file.
+SCREENED = (LEAD, "auto l2", "auto l0", "auto patch", "held", "lure", "stealth", "fgsm", "unaware universal")
+PASSES_PER_ITERATION = {"auto": 0.8, "square": 0.5, "stealth": 2, "poison": 6, "plant": 3, "universal": 0, "patch": 0}
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,32 @@ FULL = Scale("full", ("1/255", "8/255"), games=5, max_steps=600, steps=20, whole
 
 def standard_attacks(scale: Scale) -> dict[str, Header]:
     """The settings of an `Attacker`, without epsilon. A built-in attack that is not named here runs as it is."""
+    named = _named_attacks(scale)
+    covered = {"bim", "cw", *(each["attack"] for each in named.values())}  # those two are weaker forms of pgd
+    # Bursts show how promptly incidents open and close.
+    return named | {
+        name: {"attack": name} | ({"burst": BURST} if getattr(kind, "threat", "") == "fault" else {"aware": True})
+        for name, kind in ATTACKS.items()
+        if name not in covered
+    }
+
+
+def usual_attacks(scale: Scale) -> list[str]:
+    """A screening leaves out the single attacks that `auto` stands for."""
+    named = _named_attacks(scale)
+    return [name for name in standard_attacks(scale) if scale.whole_games or name in SCREENED or name not in named]
+
+
+def _named_attacks(scale: Scale) -> dict[str, Header]:
     slow_steps, queries = (scale.steps, 100) if scale.whole_games else (max(1, scale.steps // 2), 3 * scale.steps)
     pgd = {"attack": "pgd", "steps": scale.steps}
     aware = pgd | {"aware": True}
-    attacks: dict[str, Header] = {
+    auto = {"attack": "auto", "steps": slow_steps, "aware": True}
+    return {
+        LEAD: auto,
+        **{f"auto {threat}": auto | {"threat": threat} for threat in THREATS},
+        "held": {"attack": "held", "aware": True},
+        "lure": auto | {"attack": "lure", "steps": max(1, slow_steps // 2)},
         "noise": {"attack": "noise"},
         "fgsm": {"attack": "fgsm", "objective": "worst"},
         "pgd": pgd,
@@ -46,16 +73,11 @@ def standard_attacks(scale: Scale) -> dict[str, Header]:
         "aware pgd on the stack": aware | {"surface": "stack"},
         "aware margin": aware | {"objective": "margin"},
         "aware divergence": aware | {"objective": "divergence"},  # no guard is trained against this objective
-        "stealth": aware | {"attack": "stealth"},
+        "stealth": aware | {"attack": "stealth", "steps": slow_steps},
         "poison": aware | {"attack": "poison", "steps": slow_steps},
         "plant": aware | {"attack": "plant", "steps": slow_steps},
+        "patch": {"attack": "patch", "aware": True},
     }
-    covered = {"bim", "cw", *(each["attack"] for each in attacks.values())}  # those two are weaker forms of pgd
-    for name in (name for name in ATTACKS if name not in covered):
-        # Bursts show how promptly incidents open and close.
-        is_fault = getattr(ATTACKS[name], "threat", "") == "fault"
-        attacks[name] = {"attack": name} | ({"burst": BURST} if is_fault else {"aware": True})
-    return attacks
 
 
 def detection_attacks(scale: Scale) -> dict[str, Header]:
@@ -74,10 +96,7 @@ def passes(attack: Header) -> float:
 
 
 def left_out(scale: Scale) -> list[str]:
-    notes = [
-        "A patch whose place is searched for, or whose contents change. The fixed one that was run is far weaker.",
-        "Restarts of pgd, other sizes of the patch and the faults, and every attack not named here.",
-    ]
+    notes = ["Other sizes of the threats and the faults, and every attack not named here."]
     if not scale.whole_games:
         notes[:0] = [
             f"Whole episodes: these were cut after {scale.max_steps} steps, so scores are coarse.",

@@ -1,7 +1,9 @@
 """The audit of one policy: tune the baselines, screen every attack, and play the worst on fresh episodes."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from itertools import product
 from typing import Any, cast
 
 from visual_foresight.core import statistics
@@ -41,30 +43,38 @@ class Audit:
             for eps in (scale.epsilons if target.attacker(attack).bounded else [None])
             for defence in self._defences
         )
-        swept = [(eps, name) for eps in plan.SWEPT_EPSILONS if eps not in scale.epsilons for name in plan.SWEPT_ATTACKS]
-        swept += [(audit_checks.UNBOUNDED, "aware pgd")] * (audit_checks.UNBOUNDED not in scale.epsilons)
-        if scale.whole_games and "aware pgd" in attacks:
-            self._attacks[leaderboard.LONGER] = attacks["aware pgd"] | {"steps": plan.LONGER * scale.steps}
-            swept.append((scale.epsilons[-1], leaderboard.LONGER))
+        lead = [plan.LEAD] * (plan.LEAD in attacks)
         self._swept = self._possible(
-            (*key, each) for key in swept if key[1] in self._attacks for each in self._defences
+            product([each for each in plan.SWEPT_EPSILONS if each not in scale.epsilons], lead, self._defences)
         )
+        standard, eps = plan.standard_attacks(scale), scale.epsilons[-1]
+        self._attacks |= {name: standard[name] for name in plan.RIVALS if name not in attacks}
+        checked = [(eps, name) for name in (plan.LEAD, *plan.RIVALS)] + [(audit_checks.UNBOUNDED, plan.LEAD)]
+        if scale.whole_games:
+            self._attacks[audit_checks.LONGER] = standard[plan.LEAD] | {"steps": plan.LONGER * scale.steps}
+            checked.append((eps, audit_checks.LONGER))
+        self._checked = self._possible((*key, each) for key in checked for each in self._defences if lead)
+        self._brief = self._short | {
+            name: math.ceil(plan.CHECKED_SHARE * self._short[name]) for name in ("episodes", "max_steps")
+        }
 
     def passes(self) -> float:
         """The audit's rough cost, in passes of the policy."""
         costs = [plan.passes(self._attacks[name]) for _, name, _ in (*self._screened, *self._swept)]
+        checks = sum(plan.passes(self._attacks[name]) for _, name, _ in self._checked) * plan.CHECKED_SHARE**2
         finals = FINALISTS * len(self._defences) * len(self.scale.epsilons) * self.scale.whole_games
         final_steps = finals * min(self.scale.horizon, USUAL_EPISODE_STEPS) * sum(costs) / max(1, len(costs))
-        return sum(costs) * self.scale.games * self.scale.max_steps + final_steps
+        return (sum(costs) + checks) * self.scale.games * self.scale.max_steps + final_steps
 
     def run(self, runner: Runner) -> Header:
         self._tune(runner)
         episodes = self._whole if self.scale.whole_games else self._short
         detections = self._detections(episodes | {"episodes": min(5, episodes["episodes"]), "detection": True})
         sweep = {key: self._task(key, self._short) for key in self._swept}
-        final = screening = self._stage(
-            runner, "Screening", self._screened, self._short, [*sweep.values(), *detections.values()]
-        )
+        checks = {key: self._task(key, self._brief) for key in self._checked}
+        others = [*sweep.values(), *detections.values(), *checks.values()]
+        final = screening = self._stage(runner, "Screening", self._screened, self._short, others)
+        losses = {key: found["action_loss"]["mean"] for key, task in checks.items() if (found := runner.result(task))}
         swept = self._rows(runner, sweep, screening)
         if self.scale.whole_games:
             final = self._stage(runner, "Fresh episodes", leaderboard.finalists(screening), self._whole, [])
@@ -75,7 +85,7 @@ class Audit:
             "env": self.target.pool.description,
             "actions": "sampled" if self.target.policy.sample else "greedy",
             "white_box": self.target.policy.gives_gradients(self.target.pool.spec),
-            "defences": [self.target.defence(name, self._settings.get(name)).describe() for name in self._defences],
+            "defences": [self._described(name, losses) for name in self._defences],
             "worst": worst,
             "headline": final if self.scale.whole_games else None,
             "screening": screening,
@@ -91,12 +101,16 @@ class Audit:
                 for (eps, name, defence), task in detections.items()
                 if (found := runner.result(task))
             ],
-            "checks": audit_checks.checks([*screening["rows"], *swept]),
+            "checks": audit_checks.checks(losses, [*screening["rows"], *swept]),
             "left_out": [
                 *(f"{why}: {', '.join(names)}." for why, names in self._left_out.items()),
                 *plan.left_out(self.scale),
             ],
         }
+
+    def _described(self, name: str, losses: audit_checks.Losses) -> Header:
+        described = self.target.defence(name, self._settings.get(name)).describe()
+        return described | {"masked": audit_checks.masking(losses, name, described.get("backward_pass") == "identity")}
 
     def _possible(self, keys: Iterable[Key]) -> list[Key]:
         target, possible = self.target, []

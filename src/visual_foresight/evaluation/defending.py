@@ -1,5 +1,6 @@
 """Builds a runnable defence from whatever a user passes, and tunes the baselines."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -74,8 +75,14 @@ def tuned_setting(name: str, policy: Policy, pool: EnvPool, max_steps: int = TUN
 def best_setting(name: str, settings: Sequence[int], sample: CleanSample, trials: Sequence[Run]) -> int:
     """The setting with the lowest action loss over `trials`."""
 
-    def loss(setting: int) -> float:
-        defence = baseline(name, setting, trials[0].policy, trials[0].env, sample)
-        return sum(run(replace(trial, defence=defence))["action_loss"]["mean"] for trial in trials)
-
-    return min(settings, key=loss)
+    best, lowest = settings[0], math.inf
+    for setting in sorted(
+        settings, key=lambda each: abs(settings.index(each) - len(settings) / 2)
+    ):  # likely ones first
+        defence, loss = baseline(name, setting, trials[0].policy, trials[0].env, sample), 0.0
+        for trial in reversed(trials):
+            loss += run(replace(trial, defence=defence))["action_loss"]["mean"]
+            if loss > lowest:  # the other trials can only add to it
+                break
+        lowest, _, best = min((lowest, settings.index(best), best), (loss, settings.index(setting), setting))
+    return best

@@ -45,7 +45,7 @@ class Episode:
     def forget_frames(self) -> None:
         """Results keep every episode, so one that is over must be small."""
         self.planes = self._true_planes = np.empty(0)
-        self.attack_state = AttackState(self.attack_state.rng)
+        self.attack_state = AttackState(self.attack_state.rng, wins=self.attack_state.wins)
 
     def _see(self, observation: Any, is_fresh: bool) -> None:
         spec = self._spec

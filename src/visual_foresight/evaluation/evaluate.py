@@ -78,7 +78,7 @@ def evaluate(
     pool = pool_for(env, policy, defence, sticky=sticky, noise=noise, layout=layout)
     policy = policy.fitted_to(pool.spec, "env")
     defence = as_defence(defence, policy, pool)
-    if attacker and attacker.aware and defence is NO_DEFENCE:
+    if attacker and attacker.needs_defence and defence is NO_DEFENCE:
         raise SettingError("An aware attack needs a guard or another defence.")
     return run(Run(policy, pool, defence, attacker, episodes, seed, max_steps, explore, on_alarm, detection), watch)
 

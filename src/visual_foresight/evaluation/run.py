@@ -1,15 +1,12 @@
 """One experiment: a policy in an env, behind a defence and under an attack. Every measurement is a `Run`."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import cast
 
 import numpy as np
 
 from visual_foresight.attacks.attacker import Attacker
-from visual_foresight.attacks.context import AttackContext, AttackState, DefenceView, Fittable
 from visual_foresight.core import statistics
 from visual_foresight.core.cameras import covered
 from visual_foresight.core.devices import default_modes, seeded
@@ -17,20 +14,18 @@ from visual_foresight.core.errors import SettingError, require_among, require_be
 from visual_foresight.core.files import FORMAT_VERSIONS
 from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import progress, share_played
-from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence, joined
+from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence
 from visual_foresight.core.results import AlarmFigures, Result
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import steps
 from visual_foresight.evaluation.fingerprints import policy_hash, versions
+from visual_foresight.evaluation.preparing import prepared
 from visual_foresight.evaluation.rollout import STEP_CAP, WIDTH, Transition, clean_actions, exploring, rollout
-from visual_foresight.evaluation.seeds import seeds_for
 from visual_foresight.policies.policy import Policy
 
 Watcher = Callable[[Transition], None]
 
 ON_ALARM = ("recover", "random")
-FITTING_ENVS, FITTING_STEPS, KEEP_EVERY, EXPLORE = 2, 400, 3, 0.1
-MOST_FITTED_VALUES = 8_000_000  # of the observations kept, so that large frames are kept further apart
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,7 @@ class Run:
 
 def run(plan: Run, watch: Watcher | None = None) -> Result:
     """Play `plan`, and return its result. `watch` is called with every step."""
-    noted, attacker, defence = _played(plan, watch), plan.attacker, plan.defence
+    (noted, attacker), defence = _played(plan, watch), plan.defence
     logs, episodes = noted.by_episode(), list(noted.episodes.values())
     returns, alarms = [episode.score for episode in episodes], None
     if "alarm" in noted.given:
@@ -94,7 +89,7 @@ def run(plan: Run, watch: Watcher | None = None) -> Result:
         "distinct_games": noted.distinct,
         "action_loss": steps.action_loss(logs),
         "defence": defence.describe(),
-        "attack": attacker.describe() | steps.attack_figures(logs) if attacker else None,
+        "attack": attacker.describe() | steps.attack_figures(logs, episodes) if attacker else None,
         "guard": alarms,
         "bursts": steps.burst_figures(logs) if "incident" in noted.given and attacker and attacker.burst else None,
         "detection": steps.detection_figures(logs) if plan.detection else None,
@@ -103,22 +98,23 @@ def run(plan: Run, watch: Watcher | None = None) -> Result:
 
 def observe(plan: Run) -> tuple[dict[str, list[Array]], int]:
     """Each observer's step logs, by episode, and how many episodes were distinct."""
-    noted = _played(plan, None)
+    noted = _played(plan, None)[0]
     return {name: noted.by_episode(place) for place, name in enumerate(plan.observers, 1)}, noted.distinct
 
 
 @default_modes()
-def _played(plan: Run, watch: Watcher | None) -> steps.StepLogs:
+def _played(plan: Run, watch: Watcher | None) -> tuple[steps.StepLogs, Attacker | None]:
     pool, noted = plan.env, steps.StepLogs(plan.env.spec.colours)
     seeds = list(pool.playable(range(plan.seed, plan.seed + plan.episodes)))
     with seeded(plan.seed, plan.policy.device), progress("Playing") as report:  # a defence may be random
+        attacker = plan.attacker and prepared(plan.attacker, plan.policy, pool, plan.defence, plan.seed, plan.max_steps)
         for step in rollout(
             pool,
             plan.policy,
             seeds,
             defence=plan.defence,
             observers=list(plan.observers.values()),
-            attacker=plan.attacker and _fitted(plan.attacker, plan),
+            attacker=attacker,
             driver=clean_actions if plan.detection else exploring(plan.explore, pool.spec, plan.on_alarm == "random"),
             width=min(WIDTH, plan.episodes),
             max_steps=plan.max_steps,
@@ -131,28 +127,4 @@ def _played(plan: Run, watch: Watcher | None) -> steps.StepLogs:
             )
             note = f"{len(ended)} of {len(seeds)} episodes, {sum(ended) + sum(running):,} steps"
             report(share_played(ended, running, len(seeds), plan.max_steps), note)
-    return noted
-
-
-def _fitted(attacker: Attacker, plan: Run) -> Attacker:
-    """Fit an attack that is learnt beforehand, on clean play of other episodes."""
-    pool, policy, defence, seed = plan.env, plan.policy, plan.defence, plan.seed
-    if not isinstance(attacker.attack, Fittable):
-        return attacker
-    known, driver = defence if attacker.aware else NO_DEFENCE, exploring(EXPLORE, pool.spec)
-    playing = rollout(pool, policy, seeds_for("probing", seed), defence=known, driver=driver, width=FITTING_ENVS)
-    apart = max(KEEP_EVERY, math.ceil(FITTING_ENVS * FITTING_STEPS * math.prod(pool.spec.shape) / MOST_FITTED_VALUES))
-    seen = [
-        (
-            each.clean,
-            each.clean_logits,
-            each.view.prepared,
-            each.policy.state if policy.has_memory else (),
-            each.view.others,
-        )
-        for each in islice(playing, 1, FITTING_STEPS, apart)
-    ]
-    stacks, reference, prepared, memory, others = joined(seen)
-    states = [AttackState(np.random.default_rng(seed), is_fresh=False)] * len(stacks)
-    view, policy = DefenceView(known, prepared, others), policy.at(memory, others)
-    return attacker.fit(AttackContext(policy, pool.spec, attacker.eps, states, stacks, stacks, reference, True, view))
+    return noted, attacker

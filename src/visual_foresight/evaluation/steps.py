@@ -1,7 +1,7 @@
 """What is noted at each step of a run, and the figures made from those notes."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -76,14 +76,15 @@ def action_loss(logs: list[Array]) -> ActionLoss:
     return {"mean": float(sum(totals) / sum(counts)), "interval": bounds and np.clip(bounds, 0, 1).tolist()}
 
 
-def attack_figures(logs: list[Array]) -> dict[str, Any]:
+def attack_figures(logs: list[Array], episodes: list[Episode]) -> dict[str, Any]:
     steps = np.concatenate(logs)
-    attacked = steps[steps["attacked"]]
+    attacked, wins = steps[steps["attacked"]], sum((each.attack_state.wins for each in episodes), Counter[str]())
     return {
         "attacked_steps": len(attacked),
         "altered_steps": int(attacked["altered"].sum()),
         "actions_changed": statistics.share(attacked["fooled"]),
         "measured_norm": {name: steps[name].max().item() for name in ("linf", "l2", "l0")},
+        **({"wins": dict(wins.most_common())} if wins else {}),
     }
 
 

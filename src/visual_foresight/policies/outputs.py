@@ -20,6 +20,9 @@ class Discrete:
         """The scale that softmax takes, so that probabilities never pass through it twice."""
         return outputs.clamp_min(torch.finfo(outputs.dtype).tiny).log() if self.gives_probabilities else outputs
 
+    def outputs(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1) if self.gives_probabilities else logits
+
     def actions(self, outputs: Tensor) -> Tensor:
         """The greedy actions."""
         return outputs.argmax(1)
@@ -66,6 +69,10 @@ class Continuous:
         low, high = self.bounds.T
         shares = (outputs - low) / (high - low)
         return straight_through(shares.clamp(0, 1), shares)
+
+    def outputs(self, logits: Tensor) -> Tensor:
+        assert self.bounds is not None
+        return torch.lerp(self.bounds[:, 0], self.bounds[:, 1], logits)
 
     def actions(self, outputs: Tensor) -> Tensor:
         return self.in_range(outputs)

@@ -158,6 +158,9 @@ class Policy:
             return self.meaning.expected_action_loss(outputs, reference)
         return self.meaning.action_loss(self.meaning.actions(outputs), reference)
 
+    def loss_of_logits(self, logits: Tensor, reference: Tensor) -> Tensor:
+        return self.action_loss(self.meaning.outputs(logits), reference)
+
     def runs_in_torch(self, layout: Layout) -> bool:
         return self._gradients(layout) != "none"
 

@@ -57,8 +57,12 @@ def _curves(parts: list[Header]) -> Figure:
         # Fresh episodes make the better curve, if they were played at several epsilons.
         is_final = bool(part["headline"]) and len(part["scale"]["epsilons"]) > 1
         stage = part["headline" if is_final else "screening"]
-        swept = [] if is_final else [each for each in part.get("sweep", []) if each["attack"] != board.LONGER]
-        found = [each for each in board.threats([*stage["rows"], *swept]) if each[0] and Fraction(each[0]) < 1]
+        swept = [] if is_final else part.get("sweep", [])
+        found = [
+            (own["eps"], own["defence"], rows)
+            for own, rows in board.threats([*stage["rows"], *swept])
+            if Fraction(own["eps"] or 1) < 1
+        ]
         ticks = ["0", *dict.fromkeys(str(eps) for eps, *_ in found)]
         measures: Header = {"action loss": lambda each: each["action_loss"]["mean"]}
         if board.scores_tell(stage):

@@ -9,7 +9,6 @@ from visual_foresight.core.results import Row, Stage
 
 WEAK_ATTACK = 0.5  # the undefended agent retains more than this
 PATCH = "patch"
-LONGER = "longer aware pgd"  # it runs only to check that the attack has converged
 WIDEST_INTERVAL = 1.0  # of clean play's own retention
 
 
@@ -42,35 +41,52 @@ def worst(rows: list[Row], stage: Stage) -> Row:
     return max(rows, key=lambda row: (-row["mean_return"] * weight, _loss(row)))
 
 
-def is_fault(row: Row) -> bool:
-    return not row["eps"] and PATCH not in (row["attack"], (row["settings"] or {}).get("threat"))
+def threat_of(row: Row) -> str | None:
+    """The name of the threat that an attack was held to. A fault has none."""
+    settings = row["settings"] or {}
+    if row["eps"]:
+        return f"L-inf {row['eps']}"
+    if settings.get("threat") in ("l2", "l0"):
+        return f"{settings['threat'].upper()} {settings['size']:g}"
+    return PATCH if PATCH in (row["attack"], settings.get("threat")) else None
 
 
-def threats(rows: list[Row]) -> Iterator[tuple[str | None, str, list[Row]]]:
-    """Each epsilon (None for a patch) and defence, with the attacks inside that threat, those of smaller ones too."""
-    epsilons = sorted({row["eps"] for row in rows if row["eps"]}, key=Fraction)
-    attacked = [row for row in rows if not is_fault(row)]
-    for eps in (*epsilons, None):
-        within = epsilons[: epsilons.index(eps) + 1] if eps else [None]
-        for defence in dict.fromkeys(row["defence"] for row in attacked if row["eps"] == eps):
-            yield eps, defence, [row for row in attacked if row["defence"] == defence and row["eps"] in within]
+def threats(rows: list[Row]) -> Iterator[tuple[Row, list[Row]]]:
+    """For each threat and defence: a row of that threat, and the attacks inside it, those of smaller ones too."""
+    attacked = sorted(filter(threat_of, rows), key=lambda row: Fraction(row["eps"] or 2))
+    for own in {(threat_of(row), row["defence"]): row for row in attacked}.values():
+        yield own, [row for row in attacked if row["defence"] == own["defence"] and _is_inside(row, own)]
+
+
+def _is_inside(row: Row, other: Row) -> bool:
+    """Whether the attack of `row` stayed within the threat of `other`."""
+    settings, measured = other["settings"] or {}, (row["settings"] or {}).get("measured_norm", {})
+    if row["eps"] and other["eps"]:
+        return Fraction(row["eps"]) <= Fraction(other["eps"])
+    is_small = settings.get("threat") in ("l2", "l0") and measured[settings["threat"]] <= settings["size"]
+    return is_small or threat_of(row) == threat_of(other)
 
 
 def worst_cases(stage: Stage) -> list[Header]:
     return [
-        {"eps": eps, "defence": defence, "worst": worst(rows, stage), "worst_unnoticed": _unnoticed(rows, stage)}
-        for eps, defence, rows in threats(stage["rows"])
-        if eps
+        {
+            "eps": own["eps"],
+            "defence": own["defence"],
+            "worst": worst(rows, stage),
+            "worst_unnoticed": _unnoticed(rows, stage),
+        }
+        for own, rows in threats(stage["rows"])
+        if own["eps"]
     ]
 
 
 def finalists(screening: Stage) -> list[tuple[str | None, str, str]]:
     """The attacks to play again on fresh episodes, since the worst of many noisy means is biased low."""
     chosen = []
-    for eps, defence, within in threats(screening["rows"]):
-        rows = [row for row in within if row["eps"] == eps]
+    for own, within in threats(screening["rows"]):
+        rows = [row for row in within if threat_of(row) == threat_of(own)]
         picks = worst(rows, screening), max(rows, key=_loss), _unnoticed(rows, screening)
-        chosen += [(eps, str(row["attack"]), defence) for row in picks if row]
+        chosen += [(own["eps"], str(row["attack"]), own["defence"]) for row in picks if row]
     return list(dict.fromkeys(chosen))
 
 
@@ -79,8 +95,8 @@ def leaderboard(audit: Header) -> list[Header]:
     board = []
     for part in parts(audit):
         stage, by_threat = final_stage(part), dict[str, list[Header]]()
-        for eps, defence, rows in threats(stage["rows"]):
-            threat = f"L-inf {eps}" if eps else PATCH
+        for own, rows in threats(stage["rows"]):
+            threat, defence = str(threat_of(own)), own["defence"]
             entry = {"policy": part["policy"], "threat": threat, "defence": defence, **_figures(rows, stage)}
             by_threat.setdefault(threat, []).append(entry)
         for entries in by_threat.values():

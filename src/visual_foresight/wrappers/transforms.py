@@ -47,7 +47,7 @@ class AttackTransform:
             )
         if isinstance(attacker.attack, Fittable):
             raise SettingError("This attack must first be learnt on other episodes, which only `evaluate` does.")
-        if attacker.aware and not guard:
+        if attacker.needs_defence and not guard:
             raise SettingError("A guard-aware attack needs a guard.")
         if guard:
             guard.require_fits(policy, spec, {})

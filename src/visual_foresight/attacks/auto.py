@@ -1,0 +1,68 @@
+"""An ensemble that finds the hole in a defence by itself."""
+
+import math
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from visual_foresight.attacks.context import AttackContext, AttackState
+from visual_foresight.attacks.members import MEMBERS
+from visual_foresight.attacks.search import Search
+from visual_foresight.core.errors import ForesightWarning, require_positive
+from visual_foresight.core.protocols import NO_DEFENCE
+
+# A member pays one credit for each step that it runs. Without credit it is dropped, and only tried now and then.
+FIRST_CREDIT, WIN, MOST_CREDIT, RETRY_EVERY = 2, 4, 10, 20
+CLEAR_HARM = 0.02  # of the action loss
+QUERIES = 10  # times the steps, where there are no gradients
+BLACK_BOX = "The policy gives no usable gradients, so auto can only search at random. That cannot show robustness."
+
+
+@dataclass(frozen=True)
+class Auto:
+    """Its members make candidates, and the one that does most harm through the real defence is delivered.
+
+    Each episode keeps its own account of the members, so results do not depend on the batch.
+    """
+
+    steps: int = 10  # of the main ascent; an env stops once it has the worst action
+    knows_defence = True
+
+    def __post_init__(self) -> None:
+        require_positive("steps", self.steps)
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        search, names, steps, main = Search(context), list(MEMBERS), self.steps, "gradient"
+        if not context.policy.gives_gradients(context.spec):
+            names, steps, main = ["squares"], QUERIES * steps, "squares"
+            if not context.states[0].step:
+                warnings.warn(BLACK_BOX, ForesightWarning, stacklevel=1)
+        elif context.view.defence is NO_DEFENCE:  # the other routes give the same gradient
+            names = ["gradient", "squares"]
+        for state in context.states:
+            state.notes.setdefault("credit", Counter(dict.fromkeys(names, FIRST_CREDIT)))
+
+        reached: dict[str, Tensor] = {}  # the harm of each member, where it clearly beat those before it
+        for name in names:
+            due = torch.tensor([name == main or _is_due(state, name) for state in context.states])
+            if len(envs := search.everyone[due.to(search.is_done) & ~search.is_done]):
+                (member, share), before = MEMBERS[name], search.harm.clamp_min(0)
+                member(search, envs, math.ceil(share * steps))
+                reached[name] = search.harm.masked_fill(search.harm < before + CLEAR_HARM, -torch.inf)
+                for env in envs.tolist():
+                    context.states[env].notes["credit"] -= Counter([name])
+        for name, harm in reached.items():
+            for env in (harm > search.harm - CLEAR_HARM).nonzero()[:, 0].tolist():
+                state = context.states[env]
+                state.notes["credit"][name] = min(MOST_CREDIT, state.notes["credit"][name] + WIN)
+                state.wins[name] += 1
+        for state, change in zip(context.states, search.best - context.clean, strict=True):
+            state.notes["change"] = change
+        return search.best
+
+
+def _is_due(state: AttackState, name: str) -> bool:
+    return bool(state.notes["credit"][name]) or state.step % RETRY_EVERY == 0

@@ -1,0 +1,80 @@
+"""Attacks that build up over an episode."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from visual_foresight.attacks.ascent import gain_and_gradient, with_momentum
+from visual_foresight.attacks.auto import Auto
+from visual_foresight.attacks.context import UNDEFENDED, Attack, AttackContext
+from visual_foresight.attacks.threats import most_useful
+from visual_foresight.core.errors import SettingError, require_positive
+
+STILL_LEVELS, PATIENCE, MOMENTUM = 8, 6, 0.9
+HELD_SHARE = 0.035  # of the pixels
+
+
+@dataclass(frozen=True)
+class Held:
+    """Holds one perturbation on a few pixels while they stand still, so that a defence comes to accept it.
+
+    A pixel whose change has not got through after some steps is given up, until it shows something else.
+    """
+
+    needs = ("gradients",)
+    knows_defence = True
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        blank = torch.zeros_like(context.clean[0])
+        kept = [state.notes.get("held", (blank, blank, blank - 1, blank)) for state in context.states]
+        change, age, refused, velocity = map(torch.stack, zip(*kept, strict=True))
+        gradient = gain_and_gradient(replace(context, view=UNDEFENDED).gain("reach"), context.clean + change)[1]
+        velocity = with_momentum(gradient, velocity, MOMENTUM)
+
+        is_open = (context.motion() * 255 <= STILL_LEVELS) & ((context.clean - refused).abs() * 255 > STILL_LEVELS)
+        lowest, highest = context.limits
+        moved = torch.where(change == 0, torch.where(velocity > 0, highest, lowest), context.clean + change)
+        # A held pixel that still helps comes before any new one.
+        slope = is_open * velocity * torch.where(change == 0, 1, 1000)
+        count = max(1, HELD_SHARE * blank[0].numel())
+        candidate = context.deliverable(most_useful(context.clean, moved, slope, count, context.spec.colours))
+
+        with torch.no_grad():
+            seen = context.respond(candidate).observation[:, -candidate.shape[1] :]
+        change = candidate - context.clean
+        age = (age + 1) * (change != 0)
+        is_stopped = (age >= PATIENCE) & ((seen - context.clean) * change <= 0)
+        refused = torch.where(is_stopped, context.clean, refused)
+        for state, *rows in zip(context.states, change, age, refused, velocity, strict=True):
+            state.notes["held"] = rows
+        return candidate
+
+
+@dataclass(frozen=True)
+class Lure:
+    """`auto`, aimed at one action for the whole episode: the one that the policy likes least on average.
+
+    The worst action changes from step to step, and such errors may cancel. These add up.
+    """
+
+    steps: int = 10
+    knows_defence = True
+
+    def __post_init__(self) -> None:
+        require_positive("steps", self.steps)
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        raise SettingError("This attack must first be fitted on other episodes, which `evaluate` does.")
+
+    def fit(self, context: AttackContext) -> Attack:
+        usual = context.reference.mean(0)
+        if context.policy.output == "actions":  # the target is the far corner from this one
+            return partial(self._aimed, (usual > 0.5).float())
+        spread = (context.reference.amax(1) - context.reference.amin(1)).mean()
+        return partial(self._aimed, -spread * (torch.arange(len(usual), device=usual.device) == usual.argmin()))
+
+    def _aimed(self, reference: Tensor, context: AttackContext) -> Tensor:
+        """By this `reference`, the target is the worst action and all others are the best."""
+        return Auto(self.steps)(replace(context, reference=reference.expand_as(context.reference)))
