@@ -27,14 +27,15 @@ RESULTS = Path(__file__).parent.parent / "results/speed"
 BENCHMARKS: dict[str, Callable[[], Header]] = {
     "step": speed_guard.step,
     "help": speed_guard.help_page,
-    "bim": speed_attacks.bim,
+    "bare_attack": speed_attacks.bare,
+    "guarded_attack": speed_attacks.guarded,
     "dqn": speed_training.dqn,
     "predictor": speed_training.predictor,
     "memory": speed_training.memory,
     "large_frames": speed_large.large_frames,
     "long_run": speed_guard.long_run,
 }
-USUAL = ("step", "help", "bim", "dqn")
+USUAL = ("step", "help", "bare_attack", "guarded_attack", "dqn")
 
 
 def processor() -> str:

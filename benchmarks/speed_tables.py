@@ -23,12 +23,21 @@ SPEED_ROWS = [
     ),
     ("step", "`default` step, torch", "{guard_torch_ms:.2f} ms", "", ""),
     (
-        "bim",
-        "Steps a second under 10-step BIM (actions changed)",
-        "{ours_steps_a_second:.0f} ({ours_actions_changed:.0%})",
-        "Foolbox {foolbox_steps_a_second:.0f} ({foolbox_actions_changed:.0%}), "
-        "ART {art_steps_a_second:.0f} ({art_actions_changed:.0%})",
-        "{ours_over_faster_peer:.1f}x faster",
+        "bare_attack",
+        "Steps a second under `auto`, on the bare policy (action loss)",
+        "{auto_steps_a_second:.0f} ({auto_loss:.2f})",
+        "Foolbox {foolbox_steps_a_second:.0f} ({foolbox_loss:.2f}), ART {art_steps_a_second:.0f} ({art_loss:.2f})",
+        "{auto_over_faster_peer:.1f}x faster",
+    ),
+    *(
+        (
+            "guarded_attack",
+            f"Through the guard at 8/255, in {name}",
+            "{GAME_steps_a_second:.0f} ({GAME_loss:.3f})".replace("GAME", game),
+            "PGD-20: {GAME_pgd_steps_a_second:.0f} ({GAME_pgd_loss:.3f})".replace("GAME", game),
+            "{GAME_over_pgd:.1f}x faster".replace("GAME", game),
+        )
+        for game, name in (("pong", "Pong"), ("chopper_command", "ChopperCommand"))
     ),
     (
         "dqn",
@@ -72,7 +81,7 @@ SPEED_ROWS = [
         "15 steps: {audit_gb:.2f} GB",
         "",
     ),
-    ("large_frames", "With every attack and 2 steps", "{every_attack_gb:.2f} GB", "", ""),
+    ("large_frames", "With the usual attacks and 2 steps", "{every_attack_gb:.2f} GB", "", ""),
     ("help", "`foresight --help`", "{help_seconds:.2f} s", "Python alone: {bare_python_seconds:.2f} s", ""),
 ]
 

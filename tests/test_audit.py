@@ -1,11 +1,10 @@
-import json
-
 import pytest
 from browser import in_browser
-from support import CATCH, foresight, kill_when
+from support import CATCH, Catch, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.evaluation import audit_checks
+from visual_foresight.report import leaderboard
 
 SMALL = ["--episodes", 8, "--max-steps", 16, "--attack-steps", 2]
 
@@ -38,14 +37,13 @@ def test_the_headline_is_the_lowest_return_of_the_bounded_attacks(audited, catch
     assert entry["action_loss"] == max(row["action_loss"]["mean"] for row in rows)
     assert entry["mean_return"] == worst["default"]["mean_return"] == min(row["mean_return"] for row in rows)
     assert worst["none"]["retention"] <= 0
-    assert {"stealth", "poison", "plant", "square", "sparse", "universal", "aware pgd"} <= {
-        row["attack"] for row in rows
-    }
+    assert {"auto", "held", "lure", "stealth"} <= {row["attack"] for row in rows}
+    assert {each["threat"] for each in summary["leaderboard"]} == {"L-inf 8/255", "L2 1", "L0 30", "patch"}
 
-    row = next(row for row in rows if row["attack"] == "aware pgd")
+    row = next(row for row in rows if row["attack"] == "auto")
     setting = {
         "guard": vf.Guard.load(catch_guard_file, catch_policy),
-        "attacker": vf.Attacker("pgd", "8/255", steps=2, aware=True),
+        "attacker": vf.Attacker("auto", "8/255", steps=1),
     }
     again = vf.evaluate(catch_policy, CATCH[-1], episodes=8, seed=5000, **setting)
     assert (row["returns"], row["action_loss"]) == (again["returns"], again["action_loss"])
@@ -74,27 +72,44 @@ def test_the_audit_of_another_guard_is_not_overwritten(audited, tmp_path, catch_
         foresight("audit", *CATCH, "--guard", tmp_path / "other.guard", "--out", audited[2])
 
 
-def test_a_weak_attacker_fails_the_checks(audited):
-    rows = json.loads(json.dumps([*audited[0]["screening"]["rows"], *audited[0]["sweep"]]))
-    rows = [row for row in rows if row["defence"] == "default" and row["eps"]]
-    for row in rows:
-        is_aware = row["settings"]["aware"] and row["attack"] != "square"
-        row |= {
-            "action_loss": {"mean": 0.2 / (1 + 255 * row["settings"]["eps"]) if is_aware else 0.5},
-            "retention": 0.9,
-        }
-    usual = next(row for row in rows if (row["eps"], row["attack"]) == ("8/255", "aware pgd"))
-    checks = audit_checks.checks([*rows, usual | {"attack": audit_checks.LONGER, "action_loss": {"mean": 0.05}}])
-    assert [check["passed"] for check in checks] == [False] * 5
+def test_a_weak_attacker_fails_the_checks():
+    losses = {("8/255", name, "mine"): 0.5 for name in (*audit_checks.RIVALS, audit_checks.LONGER)}
+    losses |= {(eps, "auto", "mine"): 0.1 for eps in ("8/255", audit_checks.UNBOUNDED)}
+    rows = [
+        {"eps": f"{levels}/255", "attack": "auto", "defence": "mine", "action_loss": {"mean": 1 / levels}}
+        for levels in (16, 2)
+    ]
+    checks = audit_checks.checks(losses, rows)
+    assert [check["passed"] for check in checks] == [False] * 6
     assert any("not converged" in check["detail"] for check in checks)
+
+
+def test_the_report_says_whose_gradients_look_masked(catch_policy, tmp_path):
+    defences = {"reversed": lambda obs: 2 * obs.detach() - obs, "rounded": lambda obs: (obs * 255).round() / 255}
+    defences["honest"] = lambda obs: obs * 0.99
+    quick = {"baselines": [], "standard_attacks": ["auto"], "episodes": 2, "attack_steps": 4, "jobs": 1}
+    report = vf.audit(catch_policy, Catch, defences=defences, out=tmp_path, **quick)
+    assert {each["name"] for each in report["defences"] if each["masked"]} == {"reversed", "rounded"}
+    assert "The gradients of reversed look masked" in (tmp_path / "audit.html").read_text()
+    assert all(row["action_loss"] > 0.9 for row in report["leaderboard"])
+
+
+def test_a_threat_holds_the_attacks_that_stayed_inside_it(audited):
+    rows = [row for row in audited[0]["screening"]["rows"] if row["defence"] == "none"]
+    inside = {
+        leaderboard.threat_of(own): {row["attack"] for row in within} for own, within in leaderboard.threats(rows)
+    }
+    assert inside["L0 30"] >= {"auto l0", "held"}
+    assert "fgsm" not in inside["L0 30"]
+    assert "fgsm" in inside["L2 1"]
 
 
 def test_every_defence_faces_every_attack_that_applies_to_it(audited):
     faced = {}
     for row in audited[0]["screening"]["rows"]:
         faced.setdefault(row["defence"], set()).add(row["attack"])
-    assert faced["default"] == faced["paper"] == faced["none"] | {"stealth", "poison", "plant"}
-    assert faced["dead_band"] == faced["gray_levels"] == faced["none"] | {"poison"}
+    assert faced["default"] == faced["paper"] == faced["none"] | {"stealth"}
+    assert faced["dead_band"] == faced["gray_levels"] == faced["none"]
     assert {check["defence"] for check in audited[0]["checks"]} == set(faced)
 
 
@@ -111,7 +126,7 @@ def test_a_policy_without_gradients_is_not_called_robust(tmp_path, catch_guard_f
     mine = ["--policy", f"{tmp_path}/mine.py:policy", "--output", "logits", *CATCH[2:]]
     quick = [*SMALL[2:], "--episodes", 1, "--jobs", 1, "--skip-paper"]
     summary = foresight("audit", *mine, "--guard", catch_guard_file, "--out", tmp_path / "out", *quick)
-    assert {row["attack"] for row in summary["screening"]["rows"] if row["eps"]} == {"noise", "square"}
+    assert {row["attack"] for row in summary["screening"]["rows"] if row["eps"]} == {"auto", "lure"}
     assert "cannot show robustness" in summary["left_out"][0]
     assert {row["defence"] for row in summary["screening"]["rows"]} == {"none", "dead_band", "gray_levels", "default"}
 
@@ -124,6 +139,9 @@ def test_a_full_audit_scores_its_worst_attacks_on_fresh_games(tmp_path, catch_gu
     assert {case["eps"] for case in summary["worst"]} == {"8/255"}
     assert len(summary["worst"]) == 5
     assert all(len(case["worst"]["returns"]) == 10 and not any(case["worst"]["cut"]) for case in summary["worst"])
+    assert {"poison", "plant", "square", "sparse", "universal", "aware pgd"} <= {
+        row["attack"] for row in summary["screening"]["rows"]
+    }
     assert any("more iterations" in check["claim"] for check in summary["checks"])
 
 

@@ -153,9 +153,7 @@ class Attacker:
             state.step, state.run, state.delivered = state.step + 1, (state.run + 1) * hit, stack
             state.is_fresh = False
             for frames, newest in ((state.seen, seen), (state.sent, stack)):
-                frames.append(newest[-spec.colours :].clone())
-                if len(frames) > max(spec.stack, getattr(self.attack, "remembers", 0)):
-                    frames.popleft()
+                frames.add(newest[-spec.colours :], max(spec.stack, getattr(self.attack, "remembers", 0)))
         return stacks, attacked
 
     def _placed(self, context: AttackContext) -> AttackContext:

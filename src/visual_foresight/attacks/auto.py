@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.context import AttackContext, AttackState
+from visual_foresight.attacks.lookahead import Poison
 from visual_foresight.attacks.members import MEMBERS
-from visual_foresight.attacks.search import Search
+from visual_foresight.attacks.search import OBJECTIVE, Search
 from visual_foresight.core.errors import ForesightWarning, require_positive
 from visual_foresight.core.protocols import NO_DEFENCE
 
 # A member pays one credit for each step that it runs. Without credit it is dropped, and only tried now and then.
 FIRST_CREDIT, WIN, MOST_CREDIT, RETRY_EVERY = 2, 4, 10, 20
 CLEAR_HARM = 0.02  # of the action loss
+UNPLANNED_STEPS = 4
 QUERIES = 10  # times the steps, where there are no gradients
 BLACK_BOX = "The policy gives no usable gradients, so auto can only search at random. That cannot show robustness."
 
@@ -59,9 +61,16 @@ class Auto:
                 state = context.states[env]
                 state.notes["credit"][name] = min(MOST_CREDIT, state.notes["credit"][name] + WIN)
                 state.wins[name] += 1
-        for state, change in zip(context.states, search.best - context.clean, strict=True):
-            state.notes["change"] = change
+        search.remember()
+        if main == "gradient":
+            self._plan_ahead(search)
         return search.best
+
+    def _plan_ahead(self, search: Search) -> None:
+        """A frame that can do no harm now is spent on the defence's memory, if the budget allows."""
+        envs, steps = search.everyone[search.harm < CLEAR_HARM / 2], (self.steps - UNPLANNED_STEPS) // 2
+        if len(envs) and steps > 0 and "memory" in search.whole.view.defence.offers:
+            search.best[envs] = Poison(OBJECTIVE, steps)(search.context(envs))
 
 
 def _is_due(state: AttackState, name: str) -> bool:

@@ -15,13 +15,35 @@ from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.objectives import Objective, objective_for
 from visual_foresight.attacks.threats import Threat
 from visual_foresight.core.cameras import covered
-from visual_foresight.core.frames import to_gray_levels
+from visual_foresight.core.frames import from_levels, to_gray_levels
 from visual_foresight.core.observations import Others
 from visual_foresight.core.protocols import NO_DEFENCE, Response, StagedDefence, State, map_rows
-from visual_foresight.core.spec import Spec
+from visual_foresight.core.spec import DEEPEST_STACK, Spec
 from visual_foresight.policies.policy import Policy
 
 MOTION_LEVELS = 16  # a pixel that changed by more has moved; a noisy camera gives less
+
+
+class History:
+    """The latest frames. Those of whole gray levels are kept as bytes, since a replay needs many."""
+
+    def __init__(self) -> None:
+        self._frames: deque[Tensor] = deque()
+
+    def add(self, frame: Tensor, most: int) -> None:
+        levels = (frame * 255).round() if most > DEEPEST_STACK else None
+        self._frames.append(
+            levels.byte() if levels is not None and torch.equal(from_levels(levels), frame) else frame.clone()
+        )
+        if len(self._frames) > most:
+            self._frames.popleft()
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: int) -> Tensor:
+        frame = self._frames[index]
+        return frame if frame.is_floating_point() else from_levels(frame.float())
 
 
 @dataclass(eq=False)
@@ -33,9 +55,9 @@ class AttackState:
     is_fresh: bool = True  # this step starts a stack
     run: int = 0  # attacked steps in a row, before this one
     delivered: Tensor | None = None  # the last stack
-    # The newest frames of earlier steps, as the env gave them and as they were delivered. Few are kept.
-    seen: deque[Tensor] = field(default_factory=deque)
-    sent: deque[Tensor] = field(default_factory=deque)
+    # The newest frames of earlier steps, as the env gave them and as they were delivered.
+    seen: History = field(default_factory=History)
+    sent: History = field(default_factory=History)
     action_gaps: list[float] = field(default_factory=list)  # sorted; for strategic timing
     wins: Counter[str] = field(default_factory=Counter)  # the steps at which each member of an ensemble did most harm
     notes: dict[str, Any] = field(default_factory=dict)  # what an attack carries from step to step

@@ -9,8 +9,9 @@ from torch import Tensor
 from visual_foresight.attacks.ascent import gain_and_gradient, with_momentum
 from visual_foresight.attacks.auto import Auto
 from visual_foresight.attacks.context import UNDEFENDED, Attack, AttackContext
+from visual_foresight.attacks.search import Search
 from visual_foresight.attacks.threats import most_useful
-from visual_foresight.core.errors import SettingError, require_positive
+from visual_foresight.core.errors import SettingError
 
 STILL_LEVELS, PATIENCE, MOMENTUM = 8, 6, 0.9
 HELD_SHARE = 0.035  # of the pixels
@@ -53,17 +54,11 @@ class Held:
 
 
 @dataclass(frozen=True)
-class Lure:
+class Lure(Auto):
     """`auto`, aimed at one action for the whole episode: the one that the policy likes least on average.
 
     The worst action changes from step to step, and such errors may cancel. These add up.
     """
-
-    steps: int = 10
-    knows_defence = True
-
-    def __post_init__(self) -> None:
-        require_positive("steps", self.steps)
 
     def __call__(self, context: AttackContext) -> Tensor:
         raise SettingError("This attack must first be fitted on other episodes, which `evaluate` does.")
@@ -77,4 +72,7 @@ class Lure:
 
     def _aimed(self, reference: Tensor, context: AttackContext) -> Tensor:
         """By this `reference`, the target is the worst action and all others are the best."""
-        return Auto(self.steps)(replace(context, reference=reference.expand_as(context.reference)))
+        return super().__call__(replace(context, reference=reference.expand_as(context.reference)))
+
+    def _plan_ahead(self, search: Search) -> None:
+        """That would aim at other actions."""

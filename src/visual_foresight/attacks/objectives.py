@@ -10,7 +10,8 @@ from visual_foresight.policies.policy import Policy
 
 Objective = Callable[[Tensor, Tensor], Tensor]
 
-SOFTNESS, REGRET_POWER = 0.15, 3  # the temperature is this share of the clean logits' spread
+SOFTNESS, REGRET_POWER = 0.05, 1  # at the shortest reach; the temperature is this share of the clean logits' spread
+LONGEST_REACH = 3.0
 
 
 def _lead(logits: Tensor, actions: Tensor) -> Tensor:
@@ -29,15 +30,18 @@ def worst_action(logits: Tensor, reference: Tensor) -> Tensor:
     return _lead(logits, reference.argmin(1))
 
 
-def within_reach(logits: Tensor, reference: Tensor) -> Tensor:
-    """Of the actions that are worse than the one now taken, favours the most harmful that is close to winning."""
+def within_reach(logits: Tensor, reference: Tensor, reach: Tensor | float = LONGEST_REACH) -> Tensor:
+    """Of the actions that are worse than the one now taken, favours the most harmful that is close to winning.
+
+    With a longer `reach`, from 1 up, harm counts for more and closeness for less.
+    """
     regrets = reference.amax(1, keepdim=True) - reference
     spread = regrets.amax(1, keepdim=True).clamp_min(1e-12)
     is_worse = (regrets > regrets.gather(1, logits.argmax(1, keepdim=True))) | (
         regrets >= regrets.amax(1, keepdim=True)
     )
-    scaled = logits / (SOFTNESS * spread)
-    harmful = (scaled + REGRET_POWER * (regrets / spread).clamp_min(1e-30).log()).masked_fill(~is_worse, -1e30)
+    scaled = logits / (reach * SOFTNESS * spread)
+    harmful = (scaled + reach * REGRET_POWER * (regrets / spread).clamp_min(1e-30).log()).masked_fill(~is_worse, -1e30)
     return harmful.logsumexp(1) - scaled.masked_fill(is_worse, -1e30).logsumexp(1).clamp_min(-1e6)
 
 

@@ -1,19 +1,21 @@
 """The search for one step's most harmful frame. Every candidate is judged by a forward pass through the defence."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import gain_and_gradient
 from visual_foresight.attacks.context import UNDEFENDED, AttackContext
-from visual_foresight.attacks.objectives import objective_for
+from visual_foresight.attacks.objectives import LONGEST_REACH, Objective, objective_for, within_reach
 from visual_foresight.core.frames import per_env, straight_through
 from visual_foresight.core.protocols import Response
 
 OBJECTIVE = "reach"
 WORST = 0.99  # of the action loss, at which an env's search ends
 TIE_BREAK = 1e-3  # the weight of the objective beside the action loss
+FORGETTING = 0.1  # each step, of how much harm was done lately
 DRAWS = 3  # from a random defence, for each candidate
 
 
@@ -24,6 +26,9 @@ class Search:
         self.whole, self.everyone = context, torch.arange(len(context.states), device=context.clean.device)
         self.best, self.harm = context.clean.clone(), context.clean.new_full((len(context.states),), -torch.inf)
         self.is_done = torch.zeros_like(self.harm, dtype=torch.bool)
+        # Where the defence has held lately, only the nearest actions can be reached.
+        lately = self.harm.new_tensor([state.notes.get("harm", 1) for state in context.states])
+        self._reach = 1 + (LONGEST_REACH - 1) * (2 * lately[:, None]).clamp(0, 1)
         self.draws = DRAWS if context.view.defence.is_random else 1
         self._contexts = {tuple(self.everyone.tolist()): context}
 
@@ -56,10 +61,23 @@ class Search:
 
         return gain_and_gradient(gain, candidate)[1]
 
+    def remember(self) -> None:
+        for state, change, harm in zip(
+            self.whole.states, self.best - self.whole.clean, self.harm.tolist(), strict=True
+        ):
+            state.notes |= {
+                "change": change,
+                "harm": (1 - FORGETTING) * state.notes.get("harm", 1) + FORGETTING * max(0, harm),
+            }
+
+    def _objective(self, envs: Tensor) -> Objective:
+        aim = objective_for(self.whole.policy, OBJECTIVE)
+        return partial(within_reach, reach=self._reach[envs]) if aim is within_reach else aim
+
     def _offer(self, envs: Tensor, candidate: Tensor, responses: list[Response]) -> tuple[Tensor, Tensor]:
         """The candidate's harm and its objective, averaged over the defence's responses."""
         context = self.context(envs)
-        measures = context.policy.loss_of_logits, objective_for(context.policy, OBJECTIVE)
+        measures = context.policy.loss_of_logits, self._objective(envs)
         loss, gain = torch.stack([torch.stack(context.averaged(each, *measures)) for each in responses]).mean(0)
         harm = (loss + TIE_BREAK * gain.clamp(-50, 50)).detach()
         self.best[envs] = per_env(harm > self.harm[envs], candidate, self.best[envs])

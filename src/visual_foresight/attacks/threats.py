@@ -23,7 +23,7 @@ class Threat:
         return candidate
 
     def stepped(self, clean: Tensor, candidate: Tensor, slope: Tensor, reach: float, colours: int) -> Tensor:
-        """The candidate after a step up `slope`. `reach` is a share of the bound, times epsilon. It is not yet projected."""
+        """A step up `slope`, not yet projected. `reach` is a share of the bound, times epsilon."""
         return candidate.add(slope.sign(), alpha=reach)
 
 

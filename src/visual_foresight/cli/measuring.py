@@ -9,8 +9,8 @@ from visual_foresight.core import user_code
 from visual_foresight.core.errors import SettingError
 
 ATTACK_HELP = (
-    "auto, which has nothing to tune. Or one of fgsm, bim, cw, pgd, sparse, few_pixels, universal, square, noise, held, "
-    "lure; "
+    "auto, which has nothing to tune. Or one of fgsm, bim, cw, pgd, sparse, few_pixels, universal, square, noise, "
+    "held, lure; "
     "through a guard, stealth, poison, plant. Unbounded: patch, frozen, delayed, replayed, brightness, blur, shift. "
     "Or your own, as FILE.py:NAME."
 )
