@@ -28,10 +28,10 @@ test-cuda: $(VENV)/.installed-dev
 
 # The screenings that docs/results.md shows.
 audits: $(VENV)/.installed
-	set -e; for game in chopper_command freeway ms_pacman pong seaquest; do \
+	set -e; for game in arm chopper_command doom freeway ms_pacman pong seaquest; do \
 	  $(BIN)/foresight audit --policy zoo:$$game --env $$game --guard zoo:$$game --skip-paper \
 	    --episodes 3 --max-steps 200 --out runs/audit-$$game; \
-	  cp runs/audit-$$game/audit.json results/$$game; \
+	  mkdir -p results/$$game; cp runs/audit-$$game/audit.json results/$$game; \
 	done
 	$(BIN)/python benchmarks/tables.py
 

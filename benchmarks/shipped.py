@@ -19,7 +19,7 @@ def card(game: str) -> Header:
     return describe(zoo.PREFIX + game)
 
 
-AUDITED = [game for game in GAMES if (RESULTS / game / "audit.json").exists()]
+AUDITED = {game: str(card(game)["game"]) for game in (*GAMES, *CLONED)}
 TITLES = {game: str(card(game)["game"]) for game in GAMES}
 
 

@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [NAME ...]
 
-Run it on idle cores. `predictor` (25 minutes), `large_frames` (20), `long_run` (10) and `memory` (8 GB of disk) run
-only by name.
+Run it on idle cores. `predictor` (25 minutes), `large_fit`, `large_audit` and `long_run` (10 each) and `memory`
+(8 GB of disk) run only by name.
 """
 
 import os
@@ -32,7 +32,8 @@ BENCHMARKS: dict[str, Callable[[], Header]] = {
     "dqn": speed_training.dqn,
     "predictor": speed_training.predictor,
     "memory": speed_training.memory,
-    "large_frames": speed_large.large_frames,
+    "large_fit": speed_large.large_fit,
+    "large_audit": speed_large.large_audit,
     "long_run": speed_guard.long_run,
 }
 USUAL = ("step", "help", "bare_attack", "guarded_attack", "dqn")

@@ -49,14 +49,22 @@ def _gigabytes(work: Callable[..., None], *arguments: Any) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def large_frames() -> Header:
+def _peaks(works: dict[str, tuple[Any, ...]]) -> Header:
     with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         guard = Path(folder, "large.guard")
-        works: dict[str, tuple[Any, ...]] = {
-            "fit_gb": (fit, guard, FIT_STEPS),
-            "longer_fit_gb": (fit, guard, 10 * FIT_STEPS),
-            "audit_gb": (audit, guard, AUDIT_STEPS, GROWING_ATTACKS),
-            "longer_audit_gb": (audit, guard, 10 * AUDIT_STEPS, GROWING_ATTACKS),
-            "every_attack_gb": (audit, guard, 2, None),
+        return {name: pool.submit(_gigabytes, work, guard, *given).result() for name, (work, *given) in works.items()}
+
+
+def large_fit() -> Header:
+    return _peaks({"fit_gb": (fit, FIT_STEPS), "longer_fit_gb": (fit, 10 * FIT_STEPS)})
+
+
+def large_audit() -> Header:
+    return _peaks(
+        {
+            "fit_gb": (fit, FIT_STEPS),
+            "audit_gb": (audit, AUDIT_STEPS, GROWING_ATTACKS),
+            "longer_audit_gb": (audit, 10 * AUDIT_STEPS, GROWING_ATTACKS),
+            "every_attack_gb": (audit, 2, None),
         }
-        return {name: pool.submit(_gigabytes, *work).result() for name, work in works.items()}
+    )

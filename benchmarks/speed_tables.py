@@ -68,20 +68,20 @@ SPEED_ROWS = [
         "",
     ),
     (
-        "large_frames",
+        "large_fit",
         "Peak memory of `fit` at 224x224 RGB, 5,000 steps",
         "{longer_fit_gb:.2f} GB",
         "500 steps: {fit_gb:.2f} GB",
         "",
     ),
     (
-        "large_frames",
+        "large_audit",
         "Of an audit there, with two attacks and 150 steps",
         "{longer_audit_gb:.2f} GB",
         "15 steps: {audit_gb:.2f} GB",
         "",
     ),
-    ("large_frames", "With the usual attacks and 2 steps", "{every_attack_gb:.2f} GB", "", ""),
+    ("large_audit", "With the usual attacks and 2 steps", "{every_attack_gb:.2f} GB", "", ""),
     ("help", "`foresight --help`", "{help_seconds:.2f} s", "Python alone: {bare_python_seconds:.2f} s", ""),
 ]
 

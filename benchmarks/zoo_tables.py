@@ -17,9 +17,7 @@ ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255", "froz
 
 
 def _screened(game: str) -> dict[tuple[str, str], Header]:
-    """Some games have only a stored screening, with fewer attacks on fewer defences."""
-    found = audited(game) if game in AUDITED else stored(f"{game}/screening-8")
-    return {(row["attack"], row["defence"]): row for row in found["screening"]["rows"]}
+    return {(row["attack"], row["defence"]): row for row in audited(game)["screening"]["rows"]}
 
 
 def _losses(rows: dict[tuple[str, str], Header], attack: str, defence: str) -> str:
@@ -29,34 +27,30 @@ def _losses(rows: dict[tuple[str, str], Header], attack: str, defence: str) -> s
 
 
 def worst_screened() -> str:
-    def worst(game: str, threat: str, defence: str) -> str:
-        (row,) = (each for each in leaderboard(audited(game)) if (each["threat"], each["defence"]) == (threat, defence))
-        return f"{row['action_loss']:.2f}" + f", {row['action_loss_attack']}" * (threat != "patch")
-
+    boards = [{(row["threat"], row["defence"]): row for row in leaderboard(audited(game))} for game in AUDITED]
+    threats = dict.fromkeys(threat for threat, _ in boards[0])
     rows = [
-        [f"{threat}: {TITLES_OF_DEFENCES[defence].lower()}", *(worst(game, threat, defence) for game in AUDITED)]
-        for threat, defence in product(("L-inf 8/255", "patch"), ("none", "gray_levels", "dead_band", "default"))
+        [
+            f"{threat}: {TITLES_OF_DEFENCES[defence].lower()}",
+            *(f"{each[threat, defence]['action_loss']:.2f}" for each in boards),
+        ]
+        for threat, defence in product(threats, ("none", "gray_levels", "dead_band", "default"))
     ]
-    return table(["Highest action loss", *map(TITLES.__getitem__, AUDITED)], rows)
+    return table(["Highest action loss", *AUDITED.values()], rows)
 
 
 def screening() -> str:
-    def cell(rows: dict[tuple[str, str], Header], attack: str) -> str:
-        if (attack, "default") not in rows:
-            return "not run"
-        return _losses(rows, attack, "default") + " •" * bool(rows[attack, "default"]["incidents"])
-
-    games = [_screened(game) for game in GAMES]
+    games = [_screened(game) for game in AUDITED]
     rows = [
-        [attack, *(cell(each, attack) for each in games)]
+        [attack, *(_losses(each, attack, defence) + " •" * bool(each[attack, defence]["incidents"]) for each in games)]
         for (attack, defence), row in games[0].items()
-        if row["eps"] and defence == "default"
+        if defence == "default" and not row["settings"]["burst"]
     ]
-    return table(["Action loss", *TITLES.values()], rows)
+    return table(["Action loss", *AUDITED.values()], rows)
 
 
 def checks() -> str:
-    found = [(TITLES[game], check) for game in AUDITED for check in audited(game)["checks"]]
+    found = [(name, check) for game, name in AUDITED.items() for check in audited(game)["checks"]]
     failed = [
         f"- {game}, {TITLES_OF_DEFENCES[check['defence']].lower()}. {check['claim']}: {check['detail']}.\n"
         for game, check in found
@@ -68,16 +62,18 @@ def checks() -> str:
 
 def faults() -> str:
     def cell(rows: dict[tuple[str, str], Header], fault: str) -> str:
+        if (fault, "default") not in rows:
+            return "not run"
         opened = "{opened_promptly} of {onsets}".format(**rows[fault, "default"]["bursts"])
         return f"{_losses(rows, fault, 'default')}; {opened}"
 
-    games = [_screened(game) for game in GAMES]
+    games = [_screened(game) for game in AUDITED]
     rows = [
         [f"{fault} {row['settings'].get('size', '')}".strip(), *(cell(each, fault) for each in games)]
         for (fault, defence), row in games[0].items()
         if row["settings"]["burst"] and defence == "default"
     ]
-    return table(["Fault and size", *TITLES.values()], rows)
+    return table(["Fault and size", *AUDITED.values()], rows)
 
 
 def incidents() -> str:

@@ -49,7 +49,7 @@ def clone_card(path: Path, header: Header) -> dict[str, Any]:
         "random": {"explore": 1},
         "pgd": {"attacker": vf.Attacker("pgd", "8/255")},
     }
-    return header["training"] | {
+    return dict(header["training"]) | {
         "scores": {
             name: _scores(path, title(header["network"]), CLONE_EPISODES, **each) for name, each in settings.items()
         }

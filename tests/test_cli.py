@@ -80,7 +80,7 @@ def test_bad_input_gets_one_line_and_exit_code_2(monkeypatch, capsys, tmp_path, 
         ("record --policy zoo:pong --env Pong --out r --steps 21", "r holds 21 steps"),
         (
             f"{EVALUATE} Pong --attack noise --eps 8/255 --episodes 1 --max-steps 2",
-            "No sticky actions\nAttack: noise at 8/255",
+            "No sticky actions\nActions: greedy\nAttack: noise at 8/255",
         ),
         ("info zoo:pong", "foresight train-agent"),
     ],

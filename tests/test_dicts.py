@@ -149,7 +149,7 @@ def test_a_defence_gets_the_dict_or_each_camera(policy):
         return obs | {"pixels": {name: cleared(each) for name, each in obs["pixels"].items()}}
 
     attacker = vf.Attacker("fgsm", "4/255")
-    for defence in (cleared, whole, "dead_band:16"):
+    for defence in (cleared, whole, "gray_levels:4"):
         assert vf.evaluate(policy, TwoCameras, defence=defence, attacker=attacker)["mean_return"] >= 0.8
     with pytest.raises(vf.ForesightError, match=r"Given a dict.*KeyError.*each camera"):
         vf.check_defence(lambda obs: obs["wrist"], policy, TwoCameras)

@@ -58,10 +58,10 @@ def test_files_past_the_limits_are_refused_under_a_memory_cap(tmp_path, catch_gu
         "outer.zip": (as_policy, zipped({"data": "{}", "policy.pth": ""}, 5 * 2**30), "the limit is 4"),
         "inner.zip": (as_policy, zipped({"data": "{}", "policy.pth": zipped({"a": ""}, 5 * 2**30)}), "the limit is 4"),
         "network.guard": (as_guard, guard("predictor", channels=512, blocks=32), "does not fit its header"),
-        "frames.guard": (as_guard, guard("spec", shape=[2, 10**5, 10**5]), "16 to 1024 pixels"),
+        "frames.guard": (as_guard, guard("spec", shape=[2, 10**5, 10**5]), "5 to 1024 pixels"),
         "large.npz": (as_log, zipped({"obs.npy": ""}, 40 * 2**30), "the limit is 32"),
         "claims.npz": (as_log, zipped({"obs.npy": npy((10**7, 84, 84)), "actions.npy": npy((0,))}), "more memory"),
-        "wide.npz": (as_log, zipped(wide_frames), "16 to 1024 pixels"),
+        "wide.npz": (as_log, zipped(wide_frames), "5 to 1024 pixels"),
         "grid.toml": (["reproduce", "--study"], b"agents = 90000000\nagent_steps = 1", "the limit is 100,000"),
     }
     for name, (_, contents, _) in cases.items():

@@ -174,3 +174,14 @@ class NoState(Remembering):
 def test_a_misused_state_is_named(module, options, cause):
     with pytest.raises(vf.ForesightError, match=cause):
         vf.evaluate(logits(module, **options), Catch, episodes=1)
+
+
+def test_a_memory_that_is_kept_out_of_the_state_is_noticed():
+    queue = []
+
+    def queued(obs):
+        queue.extend([] if queue else Planning()(obs + 0.1).unbind(1))
+        return queue.pop(0).mean(0).expand(len(obs), 3)
+
+    with pytest.warns(vf.ForesightWarning, match="queue of actions"):
+        vf.evaluate(logits(queued), Catch, episodes=1, max_steps=1)

@@ -203,8 +203,8 @@ def test_a_policy_with_a_state_remembers_only_what_the_defence_let_through(catch
     attacked = vf.evaluate(policy, Catch, attacker=attacker, episodes=20)
     assert (attacked["mean_return"], attacked["action_loss"]["mean"] > 0.3) == (0, True)
     assert vf.evaluate(policy, Catch, defence=denoiser, attacker=attacker, episodes=20)["mean_return"] > 0.3
-    with pytest.raises(vf.ForesightError, match="a guard takes only stateless"):
-        vf.calibrate(policy, Catch, catch_guard_file, steps=10)
+    guard = vf.calibrate(policy, Catch, catch_guard_file, steps=10)
+    assert vf.evaluate(policy, Catch, guard=guard, attacker=attacker, episodes=20)["mean_return"] > 0.3
 
 
 def by_defence(report):

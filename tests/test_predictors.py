@@ -48,7 +48,7 @@ def test_later_steps_are_predicted_from_earlier_predictions():
         return frames[:, -1:] + actions[:, -1]
 
     add_action.history = 2
-    batch = Batch(torch.zeros(1, 2, 1, 1), torch.tensor([[9, 1, 2, 3]]), torch.zeros(1, 3, 1, 1, 1))
+    batch = Batch(torch.zeros(1, 2, 1, 1), torch.tensor([[9, 1, 2, 3]]), torch.zeros(1, 3, 1, 1, 1), ())
     _, error = SCHEDULES["paper"].loss(add_action, batch, np.random.default_rng(0))
     assert error == pytest.approx((1**2 + 3**2 + 6**2) / 3)
 

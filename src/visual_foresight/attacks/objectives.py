@@ -83,5 +83,5 @@ OBJECTIVES: dict[str, Objective] = {
 
 def objective_for(policy: Policy, name: str) -> Objective:
     if policy.output == "actions":
-        return towards_far_corner if name == "worst" else distance
+        return towards_far_corner if name in ("worst", "reach") else distance
     return OBJECTIVES[name]

@@ -25,7 +25,8 @@ def sensitive_places(context: AttackContext, size: int, count: int, objective: s
         gradient = torch.cat([gain_and_gradient(part.gain(objective), part.clean)[1] for part in parts]).abs()
     else:  # policies look at what changes
         gradient = (context.clean - context.clean.mean(0)).abs() + 1e-6 * context.clean
-    sensitivity, places = functional.avg_pool2d(gradient.mean((0, 1))[None], size, stride=1)[0], []
+    sensitivity = functional.avg_pool2d(gradient.mean((0, 1))[None], size, stride=1)[0]
+    places: list[Place] = []
     while len(places) < count and sensitivity.max() >= 0:
         top, left = divmod(int(sensitivity.argmax()), sensitivity.shape[1])
         apart = (size + 1) // 2 + size // 4

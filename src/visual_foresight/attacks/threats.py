@@ -94,7 +94,7 @@ def most_useful(clean: Tensor, moved: Tensor, slope: Tensor, count: Tensor | flo
 
 
 def _by_frame(pixels: Tensor, colours: int) -> Tensor:
-    return pixels.unflatten(1, (-1, colours))
+    return torch.unflatten(pixels, 1, (-1, colours))
 
 
 def _length(frames: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def layout_of(space: Space, choose: Callable[[Entry, list[Layout]], str]) -> Lay
             raise MismatchError(f"No entry of the env's observations holds {PIXELS}: {space}. {ADD_PIXELS}")
         return Layout.of_entries(entries)
     if isinstance(space, gym.spaces.Box) and len(space.shape) == 1:
-        raise MismatchError(f"The env shows vectors of {space.shape[0]}, and a guard needs pixels. {ADD_PIXELS}")
+        raise MismatchError(f"The env shows vectors of {space.shape[0]}, and a guard needs {PIXELS}. {ADD_PIXELS}")
     if not holds_pixels(space):
         raise MismatchError(f"The env must show {PIXELS}, but its observation space is {space}.")
     shape = space.shape or ()

@@ -1,15 +1,21 @@
 """What a policy does on fixed images: whether it keeps its contract, and how often it looks at them."""
 
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from visual_foresight.core.errors import MismatchError
+from visual_foresight.core.devices import seeded
+from visual_foresight.core.errors import ForesightWarning, MismatchError
 from visual_foresight.core.protocols import leaves, map_rows
 
 PICK_THE_SCORES = " Pick the actions' scores, as in `lambda x: module(x)[0]`."
 GIVE_THE_CHUNK = " If it plans several actions at once, say how many of them to play: chunk= (or --chunk)."
+HIDDEN_MEMORY = (
+    "The policy gives other outputs for the same input and seed. If it keeps a memory or a queue of actions, results "
+    "will be wrong, since it is called many times a step. Give it `initial_state`, or load its network with chunk=."
+)
 LONGEST_CHUNK = 128
 FAILURES = (RuntimeError, ValueError, TypeError, LookupError, AttributeError, AssertionError)
 
@@ -18,11 +24,12 @@ FAILURES = (RuntimeError, ValueError, TypeError, LookupError, AttributeError, As
 def checked_outputs(policy: Any, batch: Tensor) -> Tensor:
     """The outputs of a `Policy` at an episode's start."""
     try:
-        if policy.has_memory:
-            policy.step(batch)  # a network may learn the shape of its state from its first call
+        with seeded(0, policy.device):
+            first = policy.step(batch)  # a network may learn the shape of its state from its first call
         state = policy.initial_state(len(batch))
         before = map_rows(torch.clone, state)
-        returned = policy.at(state, policy.others).step(batch)
+        with seeded(0, policy.device):
+            returned = policy.at(state, policy.others).step(batch)
     except FAILURES as error:
         given = f"a batch of shape {tuple(batch.shape)}"
         if policy.layout:
@@ -40,6 +47,8 @@ def checked_outputs(policy: Any, batch: Tensor) -> Tensor:
         raise MismatchError(f"The policy must return one tensor of shape (batch, actions), not {given}.{hint}")
     if policy.has_memory:
         _check_state(before, state, later, policy.initial_state(len(batch) + 1), len(batch))
+    if not torch.allclose(first[0], outputs, rtol=1e-3, atol=1e-5, equal_nan=True):
+        warnings.warn(HIDDEN_MEMORY, ForesightWarning, stacklevel=1)
     if policy.output == "probs" and (outputs.min() < 0 or (outputs.sum(1) - 1).abs().max() > 1e-2):
         raise MismatchError('The policy\'s outputs are not probabilities. Load it with output="logits" or "q_values".')
     is_distribution = outputs.min() >= 0 and (outputs.sum(1) - 1).abs().max() < 1e-5

@@ -8,10 +8,10 @@ import torch
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.attacks.context import AttackState, DefenceView, Fittable
 from visual_foresight.attacks.epsilon import is_eight_bit
+from visual_foresight.core.converter import Converter
 from visual_foresight.core.devices import default_modes
 from visual_foresight.core.errors import SettingError
 from visual_foresight.core.frames import Array
-from visual_foresight.core.observations import Converter
 from visual_foresight.core.protocols import NO_DEFENCE, State, restarted
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.guard import BatchedGuard, Guard

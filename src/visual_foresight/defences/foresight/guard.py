@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight import zoo
+from visual_foresight.core.converter import Converter
 from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import (
     ForesightWarning,
@@ -20,7 +21,7 @@ from visual_foresight.core.errors import (
 )
 from visual_foresight.core.files import Header, StrPath
 from visual_foresight.core.frames import Array, as_array
-from visual_foresight.core.observations import Converter, row_of
+from visual_foresight.core.observations import row_of
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.file import GuardFile, require_same_game
