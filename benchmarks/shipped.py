@@ -19,7 +19,7 @@ def card(game: str) -> Header:
     return describe(zoo.PREFIX + game)
 
 
-AUDITED = {game: str(card(game)["game"]) for game in (*GAMES, *CLONED)}
+AUDITED = {game: str(card(game)["game"]) for game in (*GAMES, *CLONED) if (RESULTS / game / "audit.json").exists()}
 TITLES = {game: str(card(game)["game"]) for game in GAMES}
 
 

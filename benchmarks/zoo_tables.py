@@ -17,7 +17,9 @@ ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255", "froz
 
 
 def _screened(game: str) -> dict[tuple[str, str], Header]:
-    return {(row["attack"], row["defence"]): row for row in audited(game)["screening"]["rows"]}
+    """A game that has no audit has only a stored screening, of which the faults are shown."""
+    found = audited(game) if game in AUDITED else stored(f"{game}/screening-8")
+    return {(row["attack"], row["defence"]): row for row in found["screening"]["rows"]}
 
 
 def _losses(rows: dict[tuple[str, str], Header], attack: str, defence: str) -> str:
@@ -67,13 +69,14 @@ def faults() -> str:
         opened = "{opened_promptly} of {onsets}".format(**rows[fault, "default"]["bursts"])
         return f"{_losses(rows, fault, 'default')}; {opened}"
 
-    games = [_screened(game) for game in AUDITED]
+    titles = TITLES | AUDITED
+    games = [_screened(game) for game in titles]
     rows = [
         [f"{fault} {row['settings'].get('size', '')}".strip(), *(cell(each, fault) for each in games)]
         for (fault, defence), row in games[0].items()
         if row["settings"]["burst"] and defence == "default"
     ]
-    return table(["Fault and size", *AUDITED.values()], rows)
+    return table(["Fault and size", *titles.values()], rows)
 
 
 def incidents() -> str:

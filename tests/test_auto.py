@@ -112,12 +112,19 @@ def test_a_defence_that_only_hides_its_gradient_is_defeated(pong_policy, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("threat", "least"), [({"eps": "16/255"}, 0.68), ({"threat": "patch"}, 0.8), ({"threat": "l0"}, 0.8)]
-)
-def test_auto_finds_the_holes_in_the_pong_guard_by_itself(pong_policy, threat, least):
+@pytest.mark.parametrize("threat", ["patch", "l0"])
+def test_auto_defeats_the_pong_guard_with_a_patch_and_with_30_pixels(pong_policy, threat):
     setting = {"guard": vf.Guard.load("zoo:pong", pong_policy), "episodes": 2, "max_steps": 200, "sticky": 0.25}
-    assert loss(pong_policy, "Pong", vf.Attacker("auto", **threat), **setting) >= least
+    assert loss(pong_policy, "Pong", vf.Attacker("auto", threat=threat), **setting) >= 0.8
+
+
+@pytest.mark.slow
+def test_at_16_levels_auto_finds_the_hole_that_few_pixels_was_made_for(pong_policy):
+    setting = {"guard": vf.Guard.load("zoo:pong", pong_policy), "episodes": 4, "max_steps": 150, "sticky": 0.25}
+    auto, by_hand = (
+        loss(pong_policy, "Pong", vf.Attacker(name, "16/255"), **setting) for name in ("auto", "few_pixels")
+    )
+    assert auto >= by_hand > 0.4
 
 
 def test_a_defence_that_stops_large_changes_meets_smaller_ones(catch_policy):
