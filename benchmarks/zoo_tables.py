@@ -146,7 +146,7 @@ def prediction() -> str:
 
 def cloned_agents() -> str:
     def cell(found: Header) -> str:
-        return "{:.3g} ({:.3g} to {:.3g})".format(found["mean_return"], *found["interval"])
+        return "{:.2f} ({:.2f} to {:.2f})".format(found["mean_return"], *found["interval"])
 
     plays = {"plain": "The policy", "image_blanked": "With the image blanked", "random": "Random play"}
     plays["pgd"] = "Under PGD at 8/255"
