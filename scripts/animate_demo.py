@@ -22,7 +22,7 @@ def picture(plays: dict[str, Play], step: int) -> Image.Image:
     pen, font = ImageDraw.Draw(image), ImageFont.load_default(16)
     for place, (name, play) in enumerate(plays.items()):
         left = MARGIN + place * (SIDE + MARGIN)
-        frame = Image.fromarray(play.clean_frames[step]).resize((SIDE, SIDE), Image.Resampling.NEAREST)
+        frame = Image.fromarray(play.clean_frames[step][0]).resize((SIDE, SIDE), Image.Resampling.NEAREST)
         image.paste(frame, (left, CAPTION))
         status = f"Score {play.scores[step]:g}" + (", alarm" if play.alarms and play.alarms[step] else "")
         pen.text((left, 4), TITLES[name], COLOURS[name], font)
