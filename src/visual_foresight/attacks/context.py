@@ -22,6 +22,7 @@ from visual_foresight.core.spec import DEEPEST_STACK, Spec
 from visual_foresight.policies.policy import Policy
 
 MOTION_LEVELS = 16  # a pixel that changed by more has moved; a noisy camera gives less
+NOT_FITTED = "This attack must first be fitted on other episodes, which `evaluate` does."
 
 
 class History:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from visual_foresight.attacks.ascent import gain_and_gradient, with_momentum
 from visual_foresight.attacks.auto import Auto
-from visual_foresight.attacks.context import UNDEFENDED, Attack, AttackContext
+from visual_foresight.attacks.context import NOT_FITTED, UNDEFENDED, Attack, AttackContext
 from visual_foresight.attacks.search import Search
 from visual_foresight.attacks.threats import most_useful
 from visual_foresight.core.errors import SettingError
@@ -61,7 +61,7 @@ class Lure(Auto):
     """
 
     def __call__(self, context: AttackContext) -> Tensor:
-        raise SettingError("This attack must first be fitted on other episodes, which `evaluate` does.")
+        raise SettingError(NOT_FITTED)
 
     def fit(self, context: AttackContext) -> Attack:
         usual = context.reference.mean(0)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight.attacks.ascent import gain_and_gradient
-from visual_foresight.attacks.context import Attack, AttackContext
+from visual_foresight.attacks.context import NOT_FITTED, Attack, AttackContext
 from visual_foresight.attacks.epsilon import is_eight_bit
 from visual_foresight.attacks.gradient import Aimed
 from visual_foresight.attacks.placing import sensitive_places, squares_at
@@ -25,7 +25,7 @@ class Universal(Aimed):
     steps: int = 100  # of learning
 
     def __call__(self, context: AttackContext) -> Tensor:
-        raise SettingError("This attack must first be fitted on other episodes, which `evaluate` does.")
+        raise SettingError(NOT_FITTED)
 
     def fit(self, context: AttackContext) -> Attack:
         def paint(clean: Tensor, pattern: Tensor) -> Tensor:

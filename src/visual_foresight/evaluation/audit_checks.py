@@ -6,7 +6,7 @@ from itertools import pairwise
 from visual_foresight.attacks.epsilon import parse_epsilon
 from visual_foresight.core.files import Header
 from visual_foresight.core.results import Row
-from visual_foresight.evaluation.audit_plan import LEAD
+from visual_foresight.evaluation.audit_plan import LEAD, RIVALS
 
 Losses = Mapping[tuple[str | None, str, str], float]  # by epsilon, attack and defence, all on the same episodes
 
@@ -14,7 +14,6 @@ Losses = Mapping[tuple[str | None, str, str], float]  # by epsilon, attack and d
 NOISE_FACTOR, NOISE_LOSS = 1.2, 0.01
 DEFEATED_LOSS = 0.5
 UNBOUNDED, LONGER = "255/255", "longer auto"
-RIVALS = {"pgd": "one that ignores the defence", "square": "a black-box attack", "aware pgd": "plain PGD through it"}
 
 
 def checks(losses: Losses, rows: list[Row]) -> list[Header]:

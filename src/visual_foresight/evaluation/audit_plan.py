@@ -10,7 +10,8 @@ BURST = 50
 LEAD, SWEPT_EPSILONS = "auto", ("2/255", "16/255")
 LONGER = 5  # times the iterations, for the check that an attack has converged
 # The checks on the attacker compare it with these, on fewer and shorter episodes.
-RIVALS, CHECKED_SHARE = ("pgd", "square", "aware pgd"), 0.5
+RIVALS = {"pgd": "one that ignores the defence", "square": "a black-box attack", "aware pgd": "plain PGD through it"}
+CHECKED_SHARE = 0.5
 # A screening runs these, beside the faults and any built-in attack that is not named in this file.
 SCREENED = (LEAD, "auto l2", "auto l0", "auto patch", "held", "lure", "stealth", "fgsm", "unaware universal")
 PASSES_PER_ITERATION = {"auto": 0.8, "square": 0.5, "stealth": 2, "poison": 6, "plant": 3, "universal": 0, "patch": 0}
