@@ -3,6 +3,7 @@
 import csv
 import importlib.util
 import json
+import sys
 
 import minari
 import numpy as np
@@ -140,6 +141,7 @@ def test_lossless_data_from_before_minaris_jpeg_flag_opens(tmp_path, monkeypatch
 def test_arrow_data_asks_for_pyarrow(tmp_path, monkeypatch, catch_policy):
     log = save_minari(tmp_path, episodes(catch_policy, 1), monkeypatch)
     rewrite_metadata(log, data_format="arrow")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(vf.ForesightError, match="pyarrow"):
         open_log(log)
 

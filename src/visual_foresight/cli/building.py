@@ -15,9 +15,7 @@ def fit(
     policy: options.AnyController = None,
     out: options.GuardOut,
     env: Annotated[str | None, Option(metavar="E", help=options.ENV_HELP)] = None,
-    log: Annotated[
-        str | None, Option("--from", metavar="LOG", help="In place of --env: a recording, an .npz or a Minari dataset.")
-    ] = None,
+    log: Annotated[str | None, Option("--from", metavar="LOG", help=f"{options.LOG_HELP} In place of --env.")] = None,
     predictor: Annotated[str | None, Option(help="Reuse this guard's or file's predictor, and only calibrate.")] = None,
     minutes: Annotated[float, Option(help="Time budget for all three steps.")] = 10,
     steps: Annotated[int | None, Option(help="Steps to record. Replaces --minutes, for repeatable runs.")] = None,
@@ -25,6 +23,7 @@ def fit(
     explore: options.Explore = 0.3,
     seed: options.Seed = 0,
     force: options.Force = False,
+    reading: options.Reading,
     loading: options.Loading,
     playing: options.Playing,
     json: options.Json = False,
@@ -47,7 +46,7 @@ def fit(
     parts = {name: files for name, files in WORK_FILES.items() if not predictor and (env or name != RECORDING_FOLDER)}
     with WorkFolder(out, parts).claimed() as work:
         budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "seed": seed, "rate": rate}
-        guard = fit(agent, predictor=predictor, explore=explore, work=work.path, **source | budget)
+        guard = fit(agent, predictor=predictor, explore=explore, work=work.path, **source | budget | asdict(reading))
         guard.save(out)
         work.keep = guard.core.preset.only_watches and bool(parts)
     notes = {

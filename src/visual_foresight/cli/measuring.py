@@ -157,7 +157,7 @@ def _by_name(sources: list[str] | None) -> dict[str, str]:
 
 def scan(
     *,
-    log: Annotated[str, Argument(metavar="RECORDING", help="A recording's folder, an .npz or a Minari dataset.")],
+    log: Annotated[str, Argument(metavar="LOG", help=options.LOG_HELP)],
     policy: Annotated[
         str | None, Option(metavar="P", help="The guard's policy, unless that is a zoo: one or none.")
     ] = None,
@@ -166,15 +166,18 @@ def scan(
     preset: options.Preset = "default",
     layout: options.Layout = None,
     force: options.Force = False,
+    reading: options.Reading,
     loading: options.Loading,
     json: options.Json = False,
 ) -> None:
     """Find the alarms and incidents in a log."""
     from visual_foresight.defences.foresight.guard import Guard
     from visual_foresight.evaluation.scan import run_scan
+    from visual_foresight.logs.dataset import Selection
 
     scanner = Guard.load(guard, loading.policy(policy), preset=preset)
-    text.show(run_scan(log, scanner, out, layout=layout, force=force), json, text.scan)
+    selection = Selection.of(reading.cameras, reading.actions, reading.table)
+    text.show(run_scan(log, scanner, out, layout=layout, selection=selection, force=force), json, text.scan)
 
 
 def info(

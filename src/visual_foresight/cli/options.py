@@ -13,6 +13,7 @@ from visual_foresight.core.errors import SettingError
 POLICY_HELP = (
     "zoo:NAME, hf:OWNER/NAME, FILE.py:FACTORY, or a file: ours, SB3, CleanRL, ONNX, TorchScript, torch.export."
 )
+LOG_HELP = "A recording, an .npz, a LeRobot or Minari dataset, a video or a folder of images."
 ENV_HELP = "An Atari game such as Pong, Arm, Doom, a Gymnasium id, or FILE.py:FACTORY."
 
 Policy = Annotated[str, Option("--policy", metavar="P", help=POLICY_HELP)]
@@ -78,6 +79,21 @@ class Loading:
         if given := [key for key, value in (asdict(self) | {"sample": sample}).items() if value and key != "device"]:
             raise SettingError(f"There is no policy to apply --{given[0].replace('_', '-')} to. Add --policy.")
         return None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is read of a video dataset."""
+
+    cameras: Annotated[
+        list[str] | None, Option("--camera", metavar="NAME", help="A dataset's camera. Repeatable.  [default: all]")
+    ] = None
+    actions: Annotated[
+        list[str] | None, Option("--action", metavar="KEY", help="A column that holds the action. Repeatable.")
+    ] = None
+    table: Annotated[
+        str | None, Option("--table", metavar="FILE", help="The actions of a video or of images, as CSV or parquet.")
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -167,6 +167,10 @@ def scan(document: Document) -> Lines:
     yield "{steps:,} steps in {episodes} episodes: {alarms:,} alarms, {} incidents".format(len(incidents), **document)
     for each in incidents[:20]:
         yield f"  episode {each['episode']}, steps {each['first_step']} to {each['last_step']}"
+    for each in (findings := document["findings"])[:20]:
+        yield "Finding" + ("" if each["episode"] is None else f" in episode {each['episode']}") + f": {each['message']}"
+    if findings[20:]:
+        yield f"{len(findings) - 20:,} more findings are in scan.json."
     yield f"Scores: {document['scores']}"
     yield f"Report: {document['page']}"
 

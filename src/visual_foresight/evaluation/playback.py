@@ -17,26 +17,26 @@ class Playback(gym.Env[Array, Any]):
     """A seed is an episode's place in the recording."""
 
     def __init__(self, recording: Recording) -> None:
-        self._recording, self._borders = recording, np.cumsum([0, *(episode.steps for episode in recording.episodes)])
+        self._recording = recording
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
-        self._start, self._end = self._borders[seed or 0 :][:2]
-        self._place = self._start
+        self._rest = self._recording.replay(seed or 0)
+        self._now = next(self._rest)
+        self._stack = [self._now.frame] * self._recording.spec.stack
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        reward, is_last = float(self._recording.steps["reward"][self._place]), self._place + 1 == self._end
-        self._place += not is_last
-        return self._observation(), reward, bool(is_last), False, {}
+        reward, following = self._now.reward, next(self._rest, None)
+        if following:
+            self._now, self._stack = following, [*self._stack[1:], following.frame]
+        return self._observation(), reward, not following, False, {}
 
     @property
     def logged_action(self) -> Any:
-        return self._recording.steps["action"][self._place].copy()
+        return self._now.action
 
     def _observation(self) -> Any:
-        recording, spec = self._recording, self._recording.spec
-        steps = np.maximum(self._place + np.arange(1 - spec.stack, 1), self._start)
-        return unsplit(spec, recording.frames[steps].reshape(spec.stack_shape), recording.others(self._place))
+        return unsplit(self._recording.spec, np.concatenate(self._stack), self._now.others)
 
 
 class PlaybackPool(EnvPool):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from visual_foresight.defences.foresight.core import Step
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import rollout
+from visual_foresight.logs.dataset import EVERYTHING, Selection
 from visual_foresight.logs.importing import as_recording
 from visual_foresight.logs.recording import Recording
 from visual_foresight.report.scan import Snapshot, scan_page
@@ -25,9 +27,19 @@ STEP = np.dtype([("score", float), ("alarm", bool), ("incident", bool)])
 MOST_SNAPSHOTS = 50
 
 
-def run_scan(source: StrPath, guard: Guard, out: StrPath, *, layout: str | None = None, force: bool = False) -> Header:
+def run_scan(
+    source: StrPath,
+    guard: Guard,
+    out: StrPath,
+    *,
+    layout: str | None = None,
+    selection: Selection = EVERYTHING,
+    force: bool = False,
+) -> Header:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        recording = as_recording(source, Path(scratch), guard.policy, guard.file.spec, layout)
+        recording = as_recording(
+            source, Path(scratch), guard.policy, guard.file.spec, layout, selection, guard.file.env
+        )
         guard.file.require_same(recording.spec, "log")
         guard.require_fits(guard.policy, recording.spec, recording.settings["env"])
         with locked_folder(out) as folder:
@@ -35,16 +47,17 @@ def run_scan(source: StrPath, guard: Guard, out: StrPath, *, layout: str | None 
                 require_writable(folder / name, force)
             episodes, snapshots = _replay(recording, guard)
             summary = _summary(Path(source).name, guard, episodes)
+            summary["findings"] = list(map(asdict, recording.findings))
             write_atomically(folder / SCORES, _as_csv(episodes))
-            write_atomically(folder / PAGE, scan_page(summary, episodes, snapshots))
+            write_atomically(folder / PAGE, scan_page(summary, list(episodes.values()), snapshots))
             save_json(folder / RESULT, "scan", summary)
     return stamped("scan", summary) | {"scores": str(folder / SCORES), "page": str(folder / PAGE)}
 
 
-def _replay(recording: Recording, guard: Guard) -> tuple[list[Array], dict[tuple[int, int], Snapshot]]:
+def _replay(recording: Recording, guard: Guard) -> tuple[dict[int, Array], dict[tuple[int, int], Snapshot]]:
     rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     snapshots: dict[tuple[int, int], Snapshot] = {}
-    seeds, total, done = range(len(recording.episodes)), len(recording), 0
+    seeds, indices, total, done = range(len(recording.episodes)), recording.indices, len(recording), 0
     with progress("Scanning") as report:
         core = guard.core.serving(recording.spec, guard.policy)
         for step in rollout(PlaybackPool(recording), core.policy, seeds, defence=core, max_steps=total + 1):
@@ -57,13 +70,13 @@ def _replay(recording: Recording, guard: Guard) -> tuple[list[Array], dict[tuple
                 if len(snapshots) < MOST_SNAPSHOTS:
                     episode, seen = step.episodes[place], step.observations[place, -recording.spec.colours :].copy()
                     predicted = to_bytes(response.context.prediction[place])
-                    snapshots[episode.seed, episode.steps - 1] = Snapshot(seen, predicted)
+                    snapshots[indices[episode.seed], episode.steps - 1] = Snapshot(seen, predicted)
             done += len(step.episodes)
             report(done / total, f"{done:,} steps")
-    return [np.array(rows[seed], STEP) for seed in seeds], snapshots
+    return {indices[seed]: np.array(rows[seed], STEP) for seed in seeds}, snapshots
 
 
-def _summary(name: str, guard: Guard, episodes: list[Array]) -> Header:
+def _summary(name: str, guard: Guard, episodes: dict[int, Array]) -> Header:
     incidents = [
         {
             "episode": index,
@@ -71,7 +84,7 @@ def _summary(name: str, guard: Guard, episodes: list[Array]) -> Header:
             "last_step": end - 1,
             "highest_score": _finite(steps["score"][start:end].max()),
         }
-        for index, steps in enumerate(episodes)
+        for index, steps in episodes.items()
         for start, end in statistics.runs(steps["incident"])
     ]
     return {
@@ -80,8 +93,8 @@ def _summary(name: str, guard: Guard, episodes: list[Array]) -> Header:
         "threshold": _finite(guard.threshold),
         "calibrated_rate": guard.core.preset.calibration.get("rate"),
         "episodes": len(episodes),
-        "steps": sum(map(len, episodes)),
-        "alarms": sum(int(steps["alarm"].sum()) for steps in episodes),
+        "steps": sum(map(len, episodes.values())),
+        "alarms": sum(int(steps["alarm"].sum()) for steps in episodes.values()),
         "incidents": incidents,
     }
 
@@ -90,10 +103,10 @@ def _finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def _as_csv(episodes: list[Array]) -> str:
+def _as_csv(episodes: dict[int, Array]) -> str:
     rows = (
         f"{index},{step},{score:.7g},{alarm:d},{incident:d}\n"
-        for index, steps in enumerate(episodes)
+        for index, steps in episodes.items()
         for step, (score, alarm, incident) in enumerate(steps.tolist())
     )
     return "episode,step,score,alarm,incident\n" + "".join(rows)

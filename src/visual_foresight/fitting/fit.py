@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +24,11 @@ from visual_foresight.evaluation.sanity_check import sanity_check
 from visual_foresight.fitting import predictor as training
 from visual_foresight.fitting.calibrate import PredictorSource, calibrate, open_predictor, usual_temperature
 from visual_foresight.fitting.fit_budget import USEFUL_STEPS, FitBudget
+from visual_foresight.fitting.log_parts import COPIED_STEPS_A_MINUTE, log_parts
 from visual_foresight.fitting.restoration_choice import RESTORATIONS, HeldOutPlay
 from visual_foresight.fitting.verdict import false_alarms, verdict
 from visual_foresight.logs import recording as recordings
+from visual_foresight.logs.dataset import EVERYTHING, Selection
 from visual_foresight.logs.importing import as_recording
 from visual_foresight.policies.absent import no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
@@ -35,7 +38,6 @@ WORK_FILES = {
     RECORDING_FOLDER: (recordings.MANIFEST, recordings.FRAMES, recordings.STEPS),
     PREDICTOR_FOLDER: (training.PREDICTOR_FILE, training.CHECKPOINT_FILE, f"snapshot-{'[0-9]' * 7}.safetensors"),
 }
-LOG_BORDERS = (0.0, 0.65, 0.9, 1.0)  # between a log's parts for training, calibration and the verdict
 FEWEST_STEPS = 100
 
 
@@ -45,6 +47,9 @@ def fit(
     env: EnvSource | None = None,
     *,
     log: StrPath | None = None,
+    cameras: Sequence[str] = (),
+    actions: Sequence[str] = (),
+    table: StrPath | None = None,
     predictor: PredictorSource | None = None,
     minutes: float = 10,
     steps: int | None = None,
@@ -62,7 +67,11 @@ def fit(
         policy: Anything that `load_policy` takes. With None, the guard checks and repairs frames for any controller.
             It then learns from random play, or better, from a log of that controller.
         env: An Atari game's name, a Gymnasium id, a factory or an env.
-        log: In place of `env`, a log of clean play: a recording, an .npz file or a Minari dataset.
+        log: In place of `env`, a log of clean play: a recording, an .npz file, a LeRobot or Minari dataset,
+            a video or a folder of images.
+        cameras: The cameras of a LeRobot dataset to guard, if not all.
+        actions: The columns of a dataset's table that make up the action, if their names do not say so.
+        table: The CSV or parquet file with the actions of a video or a folder of images, if it is not beside it.
         predictor: A predictor to reuse, as `calibrate` takes it. Nothing is then trained.
         minutes: A time budget for the whole call.
         steps: Replaces `minutes` for repeatable runs. This many steps are recorded, with a sixteenth as many
@@ -92,6 +101,8 @@ def fit(
         )
     if (env is None) == (log is None) or (log and noise):
         raise SettingError("Give either an env (--env) or a log (--from). Noise can be added only to an env.")
+    if (selection := Selection.of(cameras, actions, table)) != EVERYTHING and log is None:
+        raise SettingError("--camera, --action and --table go with a video dataset (--from).")
     if explore != DEFAULT_EXPLORE and (log is not None or predictor is not None):
         raise SettingError("explore is for the play that fit records, and with a log or a predictor it records none.")
     if policy is None and (sample or explore != DEFAULT_EXPLORE):
@@ -106,9 +117,10 @@ def fit(
         if env is not None:
             pool: EnvPool = pool_for(env, given, noise=noise, layout=layout, varied=True)
         elif log is not None:
-            whole = as_recording(log, Path(scratch, "log"), given, layout=layout)
-            recording, for_calibration, for_verdict = whole.parts(LOG_BORDERS)
-            pool, (unseen,) = PlaybackPool(for_calibration), whole.parts((LOG_BORDERS[1], 1.0))
+            whole = as_recording(log, Path(scratch, "log"), given, layout=layout, selection=selection)
+            copied = 0 if predictor is not None else steps or round(minutes * COPIED_STEPS_A_MINUTE)
+            recording, for_calibration, unseen, for_verdict = log_parts(whole, Path(scratch, "log"), copied)
+            pool = PlaybackPool(for_calibration)
         policy = (given or no_policy(pool.spec, pick_device(None))).fitted_to(
             pool.spec, "env" if log is None else "log"
         )

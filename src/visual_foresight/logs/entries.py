@@ -62,7 +62,7 @@ class Arrays:
             cameras = self._cameras()
             is_plain = len(cameras) == 1 and cameras[0] in self.log.images and not re.search(r"obs\w*[./]", cameras[0])
             if is_plain or not cameras:
-                return self._plain(cameras or self.log.images, None)
+                return self.plain(cameras or self.log.images, None)
             logged = self._entries(_namings(self._present())[0])
             return self._stacked({name: each for name, each in logged.items() if name in cameras}, None)
         if policy.inputs:
@@ -70,7 +70,7 @@ class Arrays:
         try:
             with warnings.catch_warnings():  # torch warns when a policy for a Dict looks up a key in a tensor
                 warnings.filterwarnings("ignore", "Using a non-tuple sequence")
-                return self._plain(self.log.images, policy)
+                return self.plain(self.log.images, policy)
         except ForesightError as error:
             if policy.input_shape or not self._cameras():
                 raise
@@ -82,7 +82,7 @@ class Arrays:
                     failures.append(failure.__cause__ or failure)
             raise type(error)(f"{error} A dict of its arrays was tried too. {failures[0]}") from error
 
-    def _plain(self, names: list[str], policy: Policy | None) -> tuple[Layout, Logged]:
+    def plain(self, names: list[str], policy: Policy | None) -> tuple[Layout, Logged]:
         return self._stacked({(name := self._image(names)): self._camera(name, ())}, policy)
 
     def _stacked(self, logged: Logged, policy: Policy | None) -> tuple[Layout, Logged]:

@@ -18,6 +18,7 @@ from visual_foresight.core.frames import Array
 from visual_foresight.logs.episode_marks import episode_borders, refuse_unknown_marks
 from visual_foresight.logs.npz_arrays import Rows, StoredArray, roles_of, stored_arrays
 
+LOGS = "a recording's folder, an .npz file, a LeRobot or Minari dataset, a video or a folder of images"
 JPEG_START = b"\xff\xd8"
 LOSSLESS_MINARI = ("0.4.", "0.5.0", "0.5.1", "0.5.2")  # releases from before JPEG
 
@@ -48,7 +49,7 @@ def _open_npz(path: Path) -> Log:
     with reading(path):
         with path.open("rb") as file:
             if file.read(2) != b"PK":
-                raise FileError(f"{path} is not a log: give a recording's folder, an .npz file or a Minari dataset.")
+                raise FileError(f"{path} is not a log: give {LOGS}.")
         arrays = stored_arrays(path)
         contents = ", ".join(f"{each.name} {each.shape}" + " of objects" * each.dtype.hasobject for each in arrays)
         used = [_only(path, arrays, role) for role in ("actions", "rewards", "action_low", "action_high")]
@@ -113,7 +114,7 @@ def _action_space(actions: Array, low: Array, high: Array) -> Any:
 def _open_minari(path: Path) -> Log:
     folder = next((each for each in (path, path / "data") if (each / "metadata.json").is_file()), None)
     if folder is None:
-        raise FileError(f"{path} is not a log: it holds neither recording.json nor Minari's metadata.json.")
+        raise FileError(f"{path} is not a log: give {LOGS}.")
     with needs_extra("minari"):
         from minari.dataset.minari_storage import MinariStorage
 

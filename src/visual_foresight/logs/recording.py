@@ -2,11 +2,12 @@
 
 import mmap
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from visual_foresight.core.files import Header, StrPath, load_json, reading, sav
 from visual_foresight.core.frames import Array
 from visual_foresight.core.observations import TYPES, stored_shape
 from visual_foresight.core.spec import Spec
+from visual_foresight.logs.findings import Finding
 
 MANIFEST, FRAMES, STEPS = "recording.json", "frames.bin", "steps.bin"
 
@@ -29,6 +31,13 @@ class RecordedEpisode:
     def __post_init__(self) -> None:
         if type(self.steps) is not int or self.steps < 1 or not isinstance(self.score, int | float):
             raise ValueError(f"an episode has {self.steps!r} steps and the score {self.score!r}")
+
+
+class LoggedStep(NamedTuple):
+    frame: Array
+    action: Any
+    reward: float
+    others: list[Array]
 
 
 class Recording:
@@ -85,10 +94,26 @@ class Recording:
         """The entries that are no images, at these steps."""
         return [np.array(self.steps[name][steps]) for name in self._others]
 
+    @property
+    def indices(self) -> Sequence[int]:
+        """The number by which a user knows each episode."""
+        return range(len(self.episodes))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What was wrong with the files, of those read so far. Only a dataset is read in spite of its flaws."""
+        return []
+
+    def replay(self, place: int) -> Iterator[LoggedStep]:
+        """The steps of the episode at this place. There is at least one."""
+        start = sum(episode.steps for episode in self.episodes[:place])
+        for step in range(start, start + self.episodes[place].steps):
+            row = self.steps[step]
+            yield LoggedStep(self.frames[step].copy(), row["action"].copy(), float(row["reward"]), self.others(step))
+
     def add_episode(self, seed: int, frames: Iterable[Array], steps: Iterable[tuple[Any, ...]], cut: bool) -> None:
         """Append an episode. A step is (action, reward, *others). Each frame is written as it comes."""
-        table = np.array(list(steps), self._step_type)
-        contents: dict[str, Iterable[Array]] = {FRAMES: frames, STEPS: [table]}
+        table = cache(lambda: np.array(list(steps), self._step_type))  # `steps` may grow while the frames come
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             if not self.episodes:
@@ -96,25 +121,32 @@ class Recording:
             for name, size in self._sizes().items():
                 with (self.folder / name).open("ab") as file:
                     file.truncate(size)  # a killed run may have left part of an episode
-                    file.writelines(array.tobytes() for array in contents[name])
+                    file.writelines(array.tobytes() for array in (frames if name == FRAMES else [table()]))
                     file.flush()
                     os.fsync(file.fileno())
-        self.episodes.append(RecordedEpisode(seed, len(table), float(table["reward"].sum()), cut))
+        self.episodes.append(RecordedEpisode(seed, len(table()), float(table()["reward"].sum()), cut))
         self._save_manifest()
 
     def parts(self, borders: Sequence[float]) -> list["Recording"]:
         """Read-only stretches between the given shares of its steps. An episode that spans a border is cut in two."""
-        parts, ends = [], np.cumsum([episode.steps for episode in self.episodes]).tolist()
-        for first, last in pairwise(round(share * len(self)) for share in borders):
-            part = Recording(self.folder, self.spec, self.settings)
-            for episode, end in zip(self.episodes, ends, strict=True):
-                if (steps := min(end, last) - max(end - episode.steps, first)) > 0:
-                    part.episodes.append(replace(episode, steps=steps, cut=episode.cut or steps < episode.steps))
-            if len(part) < 2:
-                raise FileError(f"The log holds only {len(self)} steps, too few to fit a guard on.")
-            part._first = self._first + first
-            parts.append(part)
+        parts = [self._stretch(*ends) for ends in pairwise(round(share * len(self)) for share in borders)]
+        if any(len(part) < 2 for part in parts):
+            raise FileError(f"The log holds only {len(self)} steps, too few to fit a guard on.")
         return parts
+
+    def _stretch(self, first: int, last: int) -> "Recording":
+        part = Recording(self.folder, self.spec, self.settings)
+        part.episodes, part._first = [episode for _, _, episode in self._within(first, last)], self._first + first
+        return part
+
+    def _within(self, first: int, last: int) -> Iterator[tuple[int, int, RecordedEpisode]]:
+        """Each episode with steps in this stretch: its place, its steps before the stretch, and what is left of it."""
+        start = 0
+        for place, episode in enumerate(self.episodes):
+            if (steps := min(start + episode.steps, last) - max(start, first)) > 0:
+                cut = episode.cut or steps < episode.steps
+                yield place, max(0, first - start), replace(episode, steps=steps, cut=cut)
+            start += episode.steps
 
     def summary(self) -> dict[str, Any]:
         scores = [episode.score for episode in self.episodes if not episode.cut]
