@@ -10,7 +10,8 @@ from support import foresight, replay
 from videos import TOP, WRIST, Played, arm, steps_shown, v2_table, v2_video, write_v2, write_v3, write_video
 
 import visual_foresight as vf
-from visual_foresight.fitting.log_parts import log_parts
+from visual_foresight.core.progress import Budget
+from visual_foresight.fitting.log_parts import affordable, log_parts
 from visual_foresight.logs.importing import as_recording
 from visual_foresight.logs.opening import open_dataset
 
@@ -86,11 +87,13 @@ def test_the_parts_of_a_dataset_keep_frames_and_actions_together(tmp_path):
         np.concatenate([getattr(each, name) for each in played.values()]) for name in ("frames", "actions")
     )
     shown = []
-    for part in log_parts(whole, tmp_path / "copy", 1000):
+    for part in (*log_parts(whole, tmp_path / "copy", 1000), affordable(whole, Budget(15))):
         steps = [step for place in range(len(part.episodes)) for step in part.replay(place)]
         shown.append(steps_shown((step.frame[:, :96].transpose(1, 2, 0) for step in steps), frames))
         assert np.array_equal([step.action for step in steps], actions[shown[-1]])
-    assert list(map(sorted, shown)) == [list(range(*ends)) for ends in ((0, 23), (23, 32), (23, 36), (32, 36))]
+    assert list(map(sorted, shown)) == [
+        list(range(*ends)) for ends in ((0, 23), (23, 32), (23, 36), (32, 36), (21, 36))
+    ]
     assert not (tmp_path / "unused").exists()
 
 

@@ -24,7 +24,7 @@ from visual_foresight.evaluation.sanity_check import sanity_check
 from visual_foresight.fitting import predictor as training
 from visual_foresight.fitting.calibrate import PredictorSource, calibrate, open_predictor, usual_temperature
 from visual_foresight.fitting.fit_budget import USEFUL_STEPS, FitBudget
-from visual_foresight.fitting.log_parts import COPIED_STEPS_A_MINUTE, log_parts
+from visual_foresight.fitting.log_parts import COPIED_STEPS_A_MINUTE, affordable, log_parts
 from visual_foresight.fitting.restoration_choice import RESTORATIONS, HeldOutPlay
 from visual_foresight.fitting.verdict import false_alarms, verdict
 from visual_foresight.logs import recording as recordings
@@ -155,6 +155,8 @@ def fit(
         if log is None:
             where, noiseless = Path(scratch, "held-out"), pool.with_noise(0)
             unseen = for_verdict = record(policy, noiseless, where, playing, explore=0, seed=seed, purpose="held_out")
+        else:
+            unseen, for_verdict = affordable(unseen, playing), affordable(for_verdict, playing)
         held_out = HeldOutPlay(
             policy, unseen, pool if log is None else None, first_look["random"], seed, budget.played_steps
         )

@@ -1,12 +1,11 @@
 """The parts of a log that `fit` trains, calibrates and judges on."""
 
-import math
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 from visual_foresight.core.errors import ForesightWarning
-from visual_foresight.fitting.fit_budget import FEWEST_HELD_OUT, HELD_OUT_BYTES, MOST_HELD_OUT
+from visual_foresight.core.progress import Budget
 from visual_foresight.logs.footage import Footage
 from visual_foresight.logs.recording import Recording
 
@@ -25,15 +24,18 @@ class LogParts(NamedTuple):
 def log_parts(whole: Recording, scratch: Path, copied_steps: int) -> LogParts:
     """Of a dataset, up to `copied_steps` are decoded into `scratch` for training. It is 0 if nothing is trained."""
     training, calibration, verdict = whole.parts(BORDERS)
-    if not isinstance(training, Footage):
-        return LogParts(training, calibration, whole.parts((BORDERS[1], 1.0))[0], verdict)
-    # These two are replayed to their end, whatever the budget, so they are no longer than an env's held-out play.
-    most = min(MOST_HELD_OUT, max(FEWEST_HELD_OUT, HELD_OUT_BYTES // math.prod(whole.spec.frame_shape)))
-    unseen, verdict = (whole.parts((max(border, 1 - most / len(whole)), 1.0))[0] for border in BORDERS[1:3])
-    copy = training.copied(scratch, max(FEWEST_COPIED, copied_steps)) if copied_steps else training
+    if copied_steps and isinstance(training, Footage):
+        training = training.copied(scratch, max(FEWEST_COPIED, copied_steps))
     messages = list(map(str, whole.findings))
     if left := messages[MOST_WARNINGS:]:
         messages[MOST_WARNINGS:] = [f"There are {len(left):,} more findings, which `foresight scan` lists."]
     for message in messages:
         warnings.warn(message, ForesightWarning, stacklevel=1)
-    return LogParts(copy, calibration, unseen, verdict)
+    return LogParts(training, calibration, whole.parts((BORDERS[1], 1.0))[0], verdict)
+
+
+def affordable(part: Recording, budget: Budget) -> Recording:
+    """Held-out parts are replayed to their end. Of a video, that would leave no time to calibrate."""
+    if not isinstance(part, Footage) or not budget.steps or len(part) <= budget.steps:
+        return part
+    return part.parts((1 - budget.steps / len(part), 1.0))[0]
