@@ -73,14 +73,11 @@ def test_each_video_in_a_folder_is_an_episode_with_its_own_table(tmp_path):
 def test_two_tables_need_a_choice(tmp_path):
     video = write_video(tmp_path / "a.mp4", arm(0).frames[:3])
     write_table(tmp_path / "a.parquet", {"action": [0, 0, 0]})
-    (tmp_path / "a.csv").write_text("x,y\n1,4\n2,5\n3,6\n")
+    (tmp_path / "a.csv").write_text("x,y\n1,True\n2,FALSE\n3,6\n")
     with pytest.raises(vf.ForesightError, match=r"a\.csv or a\.parquet\. Say which with --table"):
         open_dataset(video)
-    assert open_dataset(video, Selection(actions=["y"], table=tmp_path / "a.csv"))[0].actions.tolist() == [
-        [4],
-        [5],
-        [6],
-    ]
+    chosen = Selection(actions=["y"], table=tmp_path / "a.csv")
+    assert open_dataset(video, chosen)[0].actions.tolist() == [[1], [0], [6]]
 
 
 def with_table(folder, contents):
@@ -101,6 +98,7 @@ def with_table(folder, contents):
         "\ufeffsep=;\nstep;x;y\n0;0.5;-1\n1;0.25;2\n2;-0.125;3\n",
         ",0,1\n0,0.5,-1\n1,0.25,2\n2,-0.125,3\n",
         "# step x y\n0 0.5 -1\n1 0.25 2\n2 -0.125 3\n",
+        'joint,action\n7,"[0.5, -1.0]"\n7,[ 0.25  2.  ]\n7,"[-0.125, 3]"\n',
         "0.5, -1\n0.25, 2\n-0.125, 3\n",
     ],
 )
@@ -117,6 +115,8 @@ def test_a_table_is_read_as_it_was_saved(tmp_path, contents):
         ("x;y\n1,234;2\n3;4\n5;6\n", "line 2 .*'1,234' may hold thousands or decimals"),
         ("x;y\n1,5;2\n3.5;4\n5;6\n", "'1,5' has a decimal comma"),
         ("x,y\n1,5,2\n3,5,4\n5,5,6\n", "line 2 .*beyond the header"),
+        ("joint,action\n1,left\n2,left\n3,up\n", "line 2 .*'left' is not a number"),
+        ("t,action\n0,[1 2]\n1,[1]\n2,[1 2 3]\n", "line 3 .*does not hold 2 numbers"),
         ("x,x\n1,2\n3,4\n5,6\n", "2 columns named x"),
         ("frame,x\n2,1\n1,1\n0,1\n", "frame goes back at step 1"),
         ("frame,time\n0,0\n1,1\n2,2\n", "no column of actions"),

@@ -142,9 +142,8 @@ class Reader:
             with self.dataset.noting(None):
                 rows = parquet.rows_of(confined(folder, path))
                 require_at_most(path, count := count + len(rows), MOST_EPISODES, "episodes")
-                for batch in parquet.batches(
-                    path, [*filter(PLACING_COLUMN.fullmatch, parquet.column_names(path))], rows
-                ):
+                placing = list(filter(PLACING_COLUMN.fullmatch, parquet.columns(path)))
+                for batch in parquet.batches(path, placing, rows):
                     for row in batch.to_pylist():
                         if None not in row.values():
                             yield row

@@ -18,9 +18,10 @@ MOST_ROWS, MOST_GROUP_BYTES = 50_000_000, 4 * 2**30
 ROWS_AT_ONCE, BUFFER_BYTES = 4096, 2**20
 
 
-def column_names(path: Path, only_numbers: bool = False) -> list[str]:
+def columns(path: Path) -> dict[str, bool]:
+    """Whether each column holds numbers."""
     with _opened(path) as file:
-        return [each.name for each in file.schema_arrow if not only_numbers or _holds_numbers(each.type)]
+        return {each.name: _holds_numbers(each.type) for each in file.schema_arrow}
 
 
 def rows_of(path: Path, episode: int | None = None) -> range:

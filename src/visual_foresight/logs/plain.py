@@ -66,19 +66,19 @@ def _dataset(
             dataset.note(Finding(number, None, "missing", f"{source} has no table beside it."))
         if table and not dataset.action_keys:
             with dataset.noting(number):
-                names = _opened(table)[0]
-                dataset.action_keys = selection.pick("action", names) or _action_keys(table, names)
-                dataset.other_keys = [name for name in names if name not in dataset.action_keys]
+                columns = _opened(table)[0]
+                dataset.action_keys = keys = selection.pick("action", list(columns)) or _action_keys(table, columns)
+                dataset.other_keys = [name for name, is_numeric in columns.items() if is_numeric and name not in keys]
     dataset.measure([CAMERA])
     return dataset
 
 
-def _action_keys(table: Path, names: list[str]) -> list[str]:
-    """The columns that are named as actions, or else all that do not count steps, time and the like."""
-    words = {name: _words(name) for name in names}
-    unknown = [name for name in names if not CLOCK.fullmatch(words[name]) and not BOOKKEEPING.fullmatch(words[name])]
-    if not (keys := [name for name in names if ACTION.search(words[name])] or unknown):
-        raise FlawError("missing", f"{table} has no column of actions, only {', '.join(names) or 'text'}.")
+def _action_keys(table: Path, columns: dict[str, bool]) -> list[str]:
+    """The columns that are named as actions, or else all numbers that do not count steps, time and the like."""
+    named = [name for name in columns if ACTION.search(_words(name))]
+    rest = [name for name in columns if not CLOCK.fullmatch(_words(name)) and not BOOKKEEPING.fullmatch(_words(name))]
+    if not (keys := list(filter(columns.get, named or rest)) or named):  # reading a text then says what is wrong
+        raise FlawError("missing", f"{table} has no column of actions. Name one with --action: {', '.join(columns)}.")
     return keys
 
 
@@ -86,18 +86,18 @@ def _words(name: str) -> str:
     return " ".join(words_of(name))
 
 
-def _opened(table: Path) -> tuple[list[str], Table]:
-    """Its columns of numbers, and the way to read them."""
+def _opened(table: Path) -> tuple[dict[str, bool], Table]:
+    """Whether each column holds numbers, and the way to read them."""
     if table.suffix.lower() == ".parquet":
-        return parquet.column_names(table, only_numbers=True), partial(parquet.numbers, table)
+        return parquet.columns(table), partial(parquet.numbers, table)
     sheet = Spreadsheet(table)
-    return sheet.numeric, sheet.numbers
+    return sheet.columns, sheet.numbers
 
 
 def _columns(table: Path, names: Sequence[str]) -> list[Array]:
     present, read = _opened(table)
     columns = read(names)
-    for clock in [name for name in present if CLOCK.fullmatch(_words(name))][:1]:
+    for clock in [name for name in present if present[name] and CLOCK.fullmatch(_words(name))][:1]:
         if (back := np.flatnonzero(np.diff(read([clock])[0].ravel().astype(float)) < 0)).size:
             problem = f"In {table}, {clock} goes back at step {back[0] + 1}"
             raise FlawError("unreadable", f"{problem}. A table holds one episode, in the order of its frames.")
