@@ -11,6 +11,11 @@ import visual_foresight as vf
 from visual_foresight.attacks.objectives import within_reach
 
 
+def first_pong_guard(policy):
+    """The guard that snaps pixels within 10 levels, and within more once over 5% of the frame is far off."""
+    return vf.Guard.load("zoo:pong", policy)
+
+
 def loss(policy, env, attacker, **settings):
     return vf.evaluate(policy, env, attacker=attacker, **settings)["action_loss"]["mean"]
 
@@ -114,17 +119,23 @@ def test_a_defence_that_only_hides_its_gradient_is_defeated(pong_policy, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("threat", ["patch", "l0"])
 def test_auto_defeats_the_pong_guard_with_a_patch_and_with_30_pixels(pong_policy, threat):
-    setting = {"guard": vf.Guard.load("zoo:pong", pong_policy), "episodes": 2, "max_steps": 200, "sticky": 0.25}
+    setting = {"guard": first_pong_guard(pong_policy), "episodes": 2, "max_steps": 200, "sticky": 0.25}
     assert loss(pong_policy, "Pong", vf.Attacker("auto", threat=threat), **setting) >= 0.8
 
 
 @pytest.mark.slow
 def test_at_16_levels_auto_finds_the_hole_that_few_pixels_was_made_for(pong_policy):
-    setting = {"guard": vf.Guard.load("zoo:pong", pong_policy), "episodes": 4, "max_steps": 150, "sticky": 0.25}
+    setting = {"guard": first_pong_guard(pong_policy), "episodes": 2, "max_steps": 200, "sticky": 0.25}
     auto, by_hand = (
         loss(pong_policy, "Pong", vf.Attacker(name, "16/255"), **setting) for name in ("auto", "few_pixels")
     )
+    assert auto >= 0.68
     assert auto >= by_hand > 0.4
+
+
+def test_a_direction_is_kept_for_each_worst_action_so_that_one_iteration_is_enough(pong_policy):
+    attacker = vf.Attacker("auto", "2/255", surface="stack", steps=1)
+    assert loss(pong_policy, "Pong", attacker, episodes=3, max_steps=100, sticky=0.25) > 0.88
 
 
 def test_a_defence_that_stops_large_changes_meets_smaller_ones(catch_policy):

@@ -4,19 +4,21 @@ import math
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from visual_foresight.attacks.context import AttackContext, AttackState
+from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.lookahead import Poison
-from visual_foresight.attacks.members import MEMBERS
+from visual_foresight.attacks.members import MEMBERS, RETRY_EVERY
 from visual_foresight.attacks.search import OBJECTIVE, Search
 from visual_foresight.core.errors import ForesightWarning, require_positive
 from visual_foresight.core.protocols import NO_DEFENCE
 
 # A member pays one credit for each step that it runs. Without credit it is dropped, and only tried now and then.
-FIRST_CREDIT, WIN, MOST_CREDIT, RETRY_EVERY = 2, 4, 10, 20
+FIRST_CREDIT, WIN, MOST_CREDIT = 2, 4, 10
+FULL_STEPS = 5  # with fewer, members earn less and are retried less often, or they would take most of the time
 CLEAR_HARM = 0.02  # of the action loss
 UNPLANNED_STEPS = 4
 QUERIES = 10  # times the steps, where there are no gradients
@@ -32,6 +34,7 @@ class Auto:
 
     steps: int = 10  # of the main ascent; an env stops once it has the worst action
     knows_defence = True
+    plans_ahead: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_positive("steps", self.steps)
@@ -44,34 +47,30 @@ class Auto:
                 warnings.warn(BLACK_BOX, ForesightWarning, stacklevel=1)
         elif context.view.defence is NO_DEFENCE:  # the other routes give the same gradient
             names = ["gradient", "squares"]
-        for state in context.states:
-            state.notes.setdefault("credit", Counter(dict.fromkeys(names, FIRST_CREDIT)))
 
+        credits = [each.notes.setdefault("credit", Counter(FIRST_CREDIT * names)) for each in context.states]
+        thrift = math.ceil(FULL_STEPS / self.steps)
+        retried = torch.tensor([state.step % (thrift * RETRY_EVERY) == 0 for state in context.states])
         reached: dict[str, Tensor] = {}  # the harm of each member, where it clearly beat those before it
         for name in names:
-            due = torch.tensor([name == main or _is_due(state, name) for state in context.states])
+            due = retried | torch.tensor([name == main or name in credit for credit in credits])
             if len(envs := search.everyone[due.to(search.is_done) & ~search.is_done]):
                 (member, share), before = MEMBERS[name], search.harm.clamp_min(0)
                 member(search, envs, math.ceil(share * steps))
                 reached[name] = search.harm.masked_fill(search.harm < before + CLEAR_HARM, -torch.inf)
                 for env in envs.tolist():
-                    context.states[env].notes["credit"] -= Counter([name])
+                    credits[env] -= Counter([name])
         for name, harm in reached.items():
             for env in (harm > search.harm - CLEAR_HARM).nonzero()[:, 0].tolist():
-                state = context.states[env]
-                state.notes["credit"][name] = min(MOST_CREDIT, state.notes["credit"][name] + WIN)
-                state.wins[name] += 1
-        search.remember()
-        if main == "gradient":
+                credits[env][name] = min(MOST_CREDIT, credits[env][name] + math.ceil(WIN / thrift))
+                context.states[env].wins[name] += 1
+        if self.plans_ahead and main == "gradient":
             self._plan_ahead(search)
+        search.remember()
         return search.best
 
     def _plan_ahead(self, search: Search) -> None:
         """A frame that can do no harm now is spent on the defence's memory, if the budget allows."""
         envs, steps = search.everyone[search.harm < CLEAR_HARM / 2], (self.steps - UNPLANNED_STEPS) // 2
         if len(envs) and steps > 0 and "memory" in search.whole.view.defence.offers:
-            search.best[envs] = Poison(OBJECTIVE, steps)(search.context(envs))
-
-
-def _is_due(state: AttackState, name: str) -> bool:
-    return bool(state.notes["credit"][name]) or state.step % RETRY_EVERY == 0
+            search.judge(envs, Poison(OBJECTIVE, steps)(search.context(envs)), wins_ties=True)

@@ -9,7 +9,6 @@ from torch import Tensor
 from visual_foresight.attacks.ascent import gain_and_gradient, with_momentum
 from visual_foresight.attacks.auto import Auto
 from visual_foresight.attacks.context import NOT_FITTED, UNDEFENDED, Attack, AttackContext
-from visual_foresight.attacks.search import Search
 from visual_foresight.attacks.threats import most_useful
 from visual_foresight.core.errors import SettingError
 
@@ -60,6 +59,8 @@ class Lure(Auto):
     The worst action changes from step to step, and such errors may cancel. These add up.
     """
 
+    plans_ahead = False  # a plan would aim at other actions
+
     def __call__(self, context: AttackContext) -> Tensor:
         raise SettingError(NOT_FITTED)
 
@@ -73,6 +74,3 @@ class Lure(Auto):
     def _aimed(self, reference: Tensor, context: AttackContext) -> Tensor:
         """By this `reference`, the target is the worst action and all others are the best."""
         return super().__call__(replace(context, reference=reference.expand_as(context.reference)))
-
-    def _plan_ahead(self, search: Search) -> None:
-        """That would aim at other actions."""

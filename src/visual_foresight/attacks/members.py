@@ -14,19 +14,22 @@ from visual_foresight.attacks.threats import most_useful
 
 Member = Callable[[Search, Tensor, int], None]
 
-MOMENTUM = 0.5
+MOMENTUM, WARMTH = 0.5, 0.9  # the weights of the last iteration's velocity, and of an earlier step's
+RETRY_EVERY = 20  # steps, after which what was given up is tried again
 PIXEL_SHARES = (1 / 256, 1 / 64, 1 / 32, 1 / 16, 1 / 4)
+THRIFT = 1 / 3  # more pixels must gain more than this power of their number
+COLLAPSE = 0.25  # if only this share of what last got through still does, the number is searched for afresh
 FAINTER = (0.75, 0.5, 0.25)
 
 
 def climb(route: str, search: Search, envs: Tensor, steps: int) -> None:
-    """Ascend in shrinking steps, from where this route's gradients pointed at the last step."""
+    """Ascend in shrinking steps, from where this route's gradients last pointed."""
     context = search.context(envs)
     velocity = _recalled(context, route)
-    candidate = context.stepped(
-        context.clean, torch.where(velocity == 0, context.random_corner() - context.clean, velocity), 1
-    )
-    velocity, momentum = MOMENTUM * velocity, max(MOMENTUM, context.threat.least_momentum)
+    is_known = velocity != 0
+    heading = velocity if is_known.all() else torch.where(is_known, velocity, context.random_corner() - context.clean)
+    candidate = context.stepped(context.clean, heading, 1)
+    velocity, momentum = WARMTH * velocity, max(MOMENTUM, context.threat.least_momentum)
     for step in range(steps):
         velocity = with_momentum(search.gradient(envs, candidate, route), velocity, momentum)
         _remember(context, route, velocity)
@@ -42,24 +45,8 @@ def climb(route: str, search: Search, envs: Tensor, steps: int) -> None:
 def few_pixels(search: Search, envs: Tensor, steps: int) -> None:
     """Spend the whole bound on the most useful pixels. Their number is searched for, and kept for the next step."""
     context = search.context(envs)
-    velocity = with_momentum(search.gradient(envs, context.clean, "around"), None, 1)
-    area = context.clean[0, 0].numel()
-    known = [state.notes.get("pixels", 0) if state.notes["credit"].get("few pixels") else 0 for state in context.states]
-    tried = [
-        [count, count * 2 ** state.rng.uniform(-0.7, 0.7)] if count else [share * area for share in PIXEL_SHARES]
-        for count, state in zip(known, context.states, strict=True)
-    ]
-    counts, most_harm = velocity.new_ones(len(envs)), velocity.new_full((len(envs),), -torch.inf)
-    for place in range(max(map(len, tried))):
-        rows = torch.tensor([row for row, each in enumerate(tried) if place < len(each)], device=envs.device)
-        count = velocity.new_tensor([each[place] for each in tried if place < len(each)]).clamp(1, area)
-        harm = search.judge(envs[rows], _on_few(search.context(envs[rows]), velocity[rows], count))
-        counts[rows], most_harm[rows] = (
-            torch.where(harm > most_harm[rows], count, counts[rows]),
-            torch.fmax(harm, most_harm[rows]),
-        )
-    for state, count in zip(context.states, counts.tolist(), strict=True):
-        state.notes["pixels"] = count
+    velocity = with_momentum(search.gradient(envs, context.clean, "around"), _recalled(context, "few"), MOMENTUM)
+    counts = _best_counts(search, envs, velocity, search.last_seen())
     for step in range(steps + 1):
         going = ~search.is_done[envs]
         envs, counts, velocity = envs[going], counts[going], velocity[going]
@@ -70,6 +57,33 @@ def few_pixels(search: Search, envs: Tensor, steps: int) -> None:
             search.judge(envs, candidate)
         else:
             velocity = with_momentum(search.gradient(envs, candidate, "around"), velocity, 1)
+            _remember(search.context(envs), "few", velocity)
+
+
+def _best_counts(search: Search, envs: Tensor, slope: Tensor, unchanged: Tensor) -> Tensor:
+    """The numbers of pixels at which most of the change gets through the defence, measured along `slope`.
+
+    `unchanged` is what the defence makes of the clean pixels. The harm is too coarse a guide, and so is the plain
+    sum: by either, the number drifts up to where the defence stops nearly everything, and stays there.
+    """
+    context = search.context(envs)
+    area, tried = context.clean[0, 0].numel(), []
+    for state in context.states:
+        count = state.notes.get("pixels") if state.step % RETRY_EVERY else None
+        tried.append(
+            [count, count * 2 ** state.rng.uniform(-0.7, 0.7)] if count else [area * each for each in PIXEL_SHARES]
+        )
+    counts, most = slope.new_ones(len(envs)), slope.new_full((len(envs),), -torch.inf)
+    for place in range(max(map(len, tried))):
+        rows = torch.tensor([row for row, each in enumerate(tried) if place < len(each)], device=envs.device)
+        count = slope.new_tensor([each[place] for each in tried if place < len(each)]).clamp(1, area)
+        search.judge(envs[rows], _on_few(search.context(envs[rows]), slope[rows], count))
+        through = ((search.last_seen() - unchanged[rows]) * slope[rows]).sum((1, 2, 3)) / count**THRIFT
+        counts[rows], most[rows] = torch.where(through > most[rows], count, counts[rows]), through.fmax(most[rows])
+    for state, count, now in zip(context.states, counts.tolist(), most.tolist(), strict=True):
+        is_lost = now < COLLAPSE * state.notes.get("passed", 0)
+        state.notes |= {"pixels": 0 if is_lost else count, "passed": now}
+    return counts
 
 
 def _on_few(context: AttackContext, slope: Tensor, counts: Tensor) -> Tensor:
@@ -100,18 +114,24 @@ def squares(search: Search, envs: Tensor, steps: int) -> None:
         search.judge(envs, with_square(search.context(envs), search.best[envs], query / steps))
 
 
+def _keys(context: AttackContext, name: str) -> list[str]:
+    """The worst action changes from step to step, so a direction is kept for each."""
+    if context.policy.output == "actions":
+        return [name] * len(context.states)
+    return [f"{name} {action}" for action in context.reference.argmin(1).tolist()]
+
+
 def _recalled(context: AttackContext, name: str) -> Tensor:
+    """What was kept for this step's worst action, or else the latest."""
+    blank, keys = torch.zeros_like(context.clean[0]), _keys(context, name)
     return torch.stack(
-        [
-            state.notes.get(name, torch.zeros_like(clean))
-            for state, clean in zip(context.states, context.clean, strict=True)
-        ]
+        [state.notes.get(key, state.notes.get(name, blank)) for state, key in zip(context.states, keys, strict=True)]
     )
 
 
 def _remember(context: AttackContext, name: str, rows: Tensor) -> None:
-    for state, row in zip(context.states, rows, strict=True):
-        state.notes[name] = row
+    for state, key, row in zip(context.states, _keys(context, name), rows, strict=True):
+        state.notes[name] = state.notes[key] = row.clone()  # a view would keep the whole batch alive
 
 
 # Each member, and its passes as a share of the attack's `steps`. Those that cost least for what they find come first.

@@ -1,6 +1,5 @@
 """The search for one step's most harmful frame. Every candidate is judged by a forward pass through the defence."""
 
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,13 +8,14 @@ from torch import Tensor
 from visual_foresight.attacks.ascent import gain_and_gradient
 from visual_foresight.attacks.context import UNDEFENDED, AttackContext
 from visual_foresight.attacks.objectives import LONGEST_REACH, Objective, objective_for, within_reach
-from visual_foresight.core.frames import per_env, straight_through
+from visual_foresight.core.frames import straight_through
 from visual_foresight.core.protocols import Response
 
 OBJECTIVE = "reach"
 WORST = 0.99  # of the action loss, at which an env's search ends
 TIE_BREAK = 1e-3  # the weight of the objective beside the action loss
 FORGETTING = 0.1  # each step, of how much harm was done lately
+LASTING = 0.5  # the weight of a change's effect at later steps, when its frame is older
 DRAWS = 3  # from a random defence, for each candidate
 
 
@@ -25,7 +25,8 @@ class Search:
     def __init__(self, context: AttackContext) -> None:
         self.whole, self.everyone = context, torch.arange(len(context.states), device=context.clean.device)
         self.best, self.harm = context.clean.clone(), context.clean.new_full((len(context.states),), -torch.inf)
-        self.is_done = torch.zeros_like(self.harm, dtype=torch.bool)
+        self.is_done, self._loss = torch.zeros_like(self.harm, dtype=torch.bool), self.harm.clone()
+        self._responses: list[Response] = []
         # Where the defence has held lately, only the nearest actions can be reached.
         lately = self.harm.new_tensor([state.notes.get("harm", 1) for state in context.states])
         self._reach = 1 + (LONGEST_REACH - 1) * (2 * lately[:, None]).clamp(0, 1)
@@ -38,11 +39,16 @@ class Search:
         return self._contexts[key]
 
     @torch.no_grad()
-    def judge(self, envs: Tensor, candidate: Tensor) -> Tensor:
-        """Offer a candidate, and return its harm."""
+    def judge(self, envs: Tensor, candidate: Tensor, wins_ties: bool = False) -> None:
+        """Offer a candidate. One that `wins_ties` needs only to match the best action loss."""
         context = self.context(envs)
         candidate = context.deliverable(candidate)
-        return self._offer(envs, candidate, [context.respond(candidate) for _ in range(self.draws)])[0]
+        self._offer(envs, candidate, [context.respond(candidate) for _ in range(self.draws)], wins_ties)
+
+    @torch.no_grad()
+    def last_seen(self) -> Tensor:
+        """What the defence made of the last candidate that was offered."""
+        return torch.stack([each.observation[:, -self.best.shape[1] :] for each in self._responses]).mean(0)
 
     def gradient(self, envs: Tensor, candidate: Tensor, route: str) -> Tensor:
         """The objective's gradient "through" the defence, "around" it by the identity, or on the "bare" policy.
@@ -51,12 +57,12 @@ class Search:
         """
         context = self.context(envs)
         candidate = context.deliverable(candidate)
-        if route == "bare":
-            return gain_and_gradient(replace(context, view=UNDEFENDED).gain(OBJECTIVE), candidate)[1]
 
         def gain(pixels: Tensor) -> Tensor:
-            respond = context.respond if route == "through" else lambda each: _around(context, each)
-            found = self._offer(envs, candidate, [respond(pixels) for _ in range(self.draws)])[1]
+            if route == "bare":
+                return context.gain_of(_lasting(context, UNDEFENDED.respond(context.stacks_with(pixels))), OBJECTIVE)
+            respond = context.respond if route == "through" else partial(_around, context)
+            found = self._offer(envs, candidate, [_lasting(context, respond(pixels)) for _ in range(self.draws)])
             return 0 * pixels.sum() if self.is_done[envs].all() else found  # which spares the backward pass
 
         return gain_and_gradient(gain, candidate)[1]
@@ -74,16 +80,19 @@ class Search:
         aim = objective_for(self.whole.policy, OBJECTIVE)
         return partial(within_reach, reach=self._reach[envs]) if aim is within_reach else aim
 
-    def _offer(self, envs: Tensor, candidate: Tensor, responses: list[Response]) -> tuple[Tensor, Tensor]:
-        """The candidate's harm and its objective, averaged over the defence's responses."""
+    def _offer(self, envs: Tensor, candidate: Tensor, responses: list[Response], wins_ties: bool = False) -> Tensor:
+        """Keep the candidate if it does most harm. Return its objective, averaged over the defence's responses."""
         context = self.context(envs)
         measures = context.policy.loss_of_logits, self._objective(envs)
+        gain: Tensor
         loss, gain = torch.stack([torch.stack(context.averaged(each, *measures)) for each in responses]).mean(0)
-        harm = (loss + TIE_BREAK * gain.clamp(-50, 50)).detach()
-        self.best[envs] = per_env(harm > self.harm[envs], candidate, self.best[envs])
-        self.harm[envs] = torch.fmax(harm, self.harm[envs])
-        self.is_done[envs] |= loss.detach() >= WORST
-        return harm, gain
+        loss, self._responses = loss.detach(), responses
+        harm = loss + TIE_BREAK * gain.detach().clamp(-50, 50)
+        is_better = loss >= self._loss[envs] if wins_ties else harm > self.harm[envs]
+        better = envs[is_better]
+        self.best[better], self.harm[better], self._loss[better] = (each[is_better] for each in (candidate, harm, loss))
+        self.is_done[envs] |= loss >= WORST
+        return gain
 
 
 def _around(context: AttackContext, pixels: Tensor) -> Response:
@@ -92,3 +101,16 @@ def _around(context: AttackContext, pixels: Tensor) -> Response:
     with torch.no_grad():
         seen = context.view.respond(stacks.detach()).observation
     return UNDEFENDED.respond(straight_through(seen, stacks))
+
+
+def _lasting(context: AttackContext, response: Response) -> Response:
+    """A frame stays in the stack, so its gradient takes in those of the older frames, whose places it will have."""
+    colours = context.spec.colours
+
+    def with_older(gradient: Tensor) -> Tensor:
+        older, newest = gradient[:, :-colours], gradient[:, -colours:]
+        return torch.cat([older, newest + LASTING * older.unflatten(1, (-1, colours)).sum(1)], dim=1)
+
+    if not context.whole_stack and context.spec.stack > 1 and response.observation.requires_grad:
+        response.observation.register_hook(with_older)
+    return response
