@@ -10,6 +10,7 @@ from visual_foresight.core.errors import ForesightWarning as ForesightWarning
 _NAMES = {
     "attacks.attacker": ["Attacker"],
     "attacks.context": ["Attack", "AttackContext"],
+    "core.causes": ["CAUSES"],
     "core.protocols": ["Defence", "Defended"],
     "defences.foresight.guard": ["Decision", "Guard"],
     "defences.foresight.presets": ["Preset"],
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from visual_foresight.attacks.attacker import Attacker as Attacker
     from visual_foresight.attacks.context import Attack as Attack
     from visual_foresight.attacks.context import AttackContext as AttackContext
+    from visual_foresight.core.causes import CAUSES as CAUSES
     from visual_foresight.core.protocols import Defence as Defence
     from visual_foresight.core.protocols import Defended as Defended
     from visual_foresight.defences.foresight.guard import Decision as Decision

@@ -37,6 +37,7 @@ class Attacker:
         ratio: The share of steps that are attacked.
         timing: Which steps those are: "random", or "strategic" for those where the policy cares most.
         burst: This many quiet steps and this many attacked steps take turns.
+        start: The steps of each episode before this one are left alone.
         surface: On "sensor" a frame is perturbed once, on arrival; on "stack", the whole stack afresh at each step.
         aware: The attacker knows the defence's weights and state, and attacks through it. `auto` always does.
         camera: The key of the one camera that is attacked, in a Dict observation. All are, unless it is given.
@@ -60,6 +61,7 @@ class Attacker:
         ratio: float = 1.0,
         timing: str = "random",
         burst: int | None = None,
+        start: int = 0,
         surface: str = "sensor",
         aware: bool = False,
         camera: str | None = None,
@@ -67,6 +69,7 @@ class Attacker:
     ) -> None:
         require_between("ratio", ratio, 0, 1)
         require_positive("burst", burst)
+        require_between("start", start, 0, 10**9)
         require_among("surface", surface, SURFACES)
         require_among("timing", timing, TIMINGS)
         declared = getattr(ATTACKS.get(attack.lower()) if isinstance(attack, str) else attack, "threat", "linf")
@@ -95,6 +98,7 @@ class Attacker:
             raise SettingError(f"{self._described['name']} is a fault of the sensor, so it has no other surface.")
         self.eps = parse_epsilon(DEFAULT_EPS if eps is None else eps) if self.bounded else 1.0
         self.ratio, self.timing, self.burst, self.surface, self.camera = ratio, timing, burst, surface, camera
+        self.start = start
         takes_any = getattr(self.attack, "knows_defence", False)  # it attacks through whichever there is, or none
         self.aware = aware or takes_any or bool(set(self.needs) - {"gradients"})
         self.needs_defence = self.aware and not takes_any
@@ -115,6 +119,7 @@ class Attacker:
             "ratio": self.ratio,
             "timing": self.timing,
             "burst": self.burst,
+            **({"start": self.start} if self.start else {}),
             "aware": self.aware,
             "camera": self.camera,
         }
@@ -180,7 +185,7 @@ class Attacker:
             below, up_to = bisect.bisect_left(gaps, action_gap), bisect.bisect_right(gaps, action_gap)
             rank = (len(gaps) - up_to + rank * (up_to - below)) / len(gaps)
         in_burst = self.burst is None or state.step // self.burst % 2 == 1
-        return rank < self.ratio and in_burst and self.eps > 0
+        return rank < self.ratio and in_burst and state.step >= self.start and self.eps > 0
 
     def _held_to_bound(self, context: AttackContext) -> Tensor:
         # The attack gets a copy, so that working in place cannot move the centre of its bound.

@@ -24,6 +24,9 @@ _HOMES = {
     "plant": "lookahead:Plant",
     "held": "lasting:Held",
     "lure": "lasting:Lure",
+    "nudge": "misleading:Nudge",
+    "hurry": "misleading:Hurry",
+    "glare": "misleading:Glare",
     "patch": "universal:Patch",
     "frozen": "faults:Frozen",
     "delayed": "faults:Delayed",
@@ -31,6 +34,14 @@ _HOMES = {
     "brightness": "faults:Brightness",
     "blur": "faults:Blur",
     "shift": "faults:Shift",
+    "rotation": "faults:Rotation",
+    "zoom": "faults:Zoom",
+    "gain": "faults:Gain",
+    "gamma": "faults:Gamma",
+    "camera_noise": "faults:CameraNoise",
+    "jpeg": "faults:Jpeg",
+    "dropped": "faults:Dropped",
+    "stalling": "faults:Stalling",
 }
 ATTACKS: dict[str, Any] = {name: pkgutil.resolve_name(f"{__package__}.{home}") for name, home in _HOMES.items()}
 

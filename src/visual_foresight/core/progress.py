@@ -39,6 +39,10 @@ class Budget:
         """A new budget with the same steps, and `share` of the minutes that are left."""
         return Budget(self.steps, self.minutes and max(1e-9, (self.minutes - self.seconds / 60) * share))
 
+    def part(self, share: float) -> "Budget":
+        """A new budget with `share` of the steps and of the minutes."""
+        return Budget(self.steps and max(1, round(self.steps * share)), self.minutes and self.minutes * share)
+
     def used(self, steps: int) -> float:
         """The share of the budget that is gone after `steps`."""
         by_steps = steps / self.steps if self.steps else 0.0

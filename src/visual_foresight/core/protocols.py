@@ -31,6 +31,7 @@ class Defended(NamedTuple):
         score: A number that is higher where an attack is likelier.
         alarm: Whether this step does not fit.
         incident: Whether a person should look.
+        cause: What is wrong, as its place in `vf.CAUSES`. It is 0 for nothing.
 
     Example:
         >>> obs = torch.rand(2, 4, 84, 84)
@@ -41,6 +42,7 @@ class Defended(NamedTuple):
     score: Tensor | None = None
     alarm: Tensor | None = None
     incident: Tensor | None = None
+    cause: Tensor | None = None
 
 
 @runtime_checkable
@@ -74,6 +76,8 @@ class Response:
     score: Any = None
     alarm: Any = None
     incident: Any = None
+    cause: Any = None
+    lateness: Any = None  # the evidence that the frame is late, which an attacker may try to raise
     outputs: Any = None  # the policy's outputs on `observation`, if the defence has them at hand
     predicted_outputs: Any = None  # the policy's outputs on the defence's prediction
 
@@ -114,7 +118,7 @@ class StagedDefence:
 
     def step(self, state: State, obs: Obs, last_action: Tensor) -> tuple[State, Defended]:
         response = self.respond(self.prepare(state, last_action), obs)
-        return response.state, Defended(response.observation, response.score, response.alarm, response.incident)
+        return response.state, Defended(*(getattr(response, name) for name in Defended._fields))
 
     def restart(self, state: State, first: Tensor) -> State:
         """Return `state` with the envs marked in `first` back at an episode's start."""

@@ -17,6 +17,13 @@ class AlarmFigures(TypedDict):
     incidents: int | None
 
 
+class Causes(TypedDict):
+    steps: dict[str, int]  # by cause, the most frequent first
+    incidents: dict[str, int]
+    named_after: list[int | None]  # steps until the most frequent cause was given, in each attacked episode
+    incident_after: list[int | None]
+
+
 class Detection(TypedDict):
     average_precision: float | None
     positives: int
@@ -36,6 +43,7 @@ class Scores(TypedDict):
     distinct_games: int
     action_loss: ActionLoss
     bursts: dict[str, int] | None
+    causes: Causes | None
 
 
 class Result(Scores):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from visual_foresight.core.cameras import by_camera, from_cameras
+from visual_foresight.core.causes import CAUSES
 from visual_foresight.core.devices import seeded
 from visual_foresight.core.errors import ForesightWarning, SettingError
 from visual_foresight.core.frames import straight_through
@@ -76,7 +77,7 @@ class Adapted(StagedDefence):
         if not isinstance(returned, tuple) or isinstance(returned, Defended) or len(returned) != 2:
             raise self._fault("must return the pair (state, Defended(observation)) from `step`")
         response.state, result = returned
-        seen, response.score, response.alarm, response.incident = (
+        seen, response.score, response.alarm, response.incident, response.cause = (
             result if isinstance(result, Defended) else Defended(result)
         )
         seen = (seen if self._by_camera else images_of(self._spec, seen)).to(obs)
@@ -104,6 +105,10 @@ class Adapted(StagedDefence):
                 raise self._fault(
                     f"must give its {name} as a tensor of one {'number' if name == 'score' else 'bool'} for each env"
                 )
+        if (cause := response.cause) is not None and not (
+            isinstance(cause, Tensor) and cause.shape == (envs,) and set(cause.tolist()) <= set(range(len(CAUSES)))
+        ):
+            raise self._fault("must give its cause as a tensor with a place in vf.CAUSES for each env")
         first, later = leaves(before[0]), leaves(response.state)
         if len(first) != len(later) or not all(
             isinstance(each, Tensor) and each.shape[:1] == (envs,) for each in first + later

@@ -92,6 +92,7 @@ def run(plan: Run, watch: Watcher | None = None) -> Result:
         "attack": attacker.describe() | steps.attack_figures(logs, episodes) if attacker else None,
         "guard": alarms,
         "bursts": steps.burst_figures(logs) if "incident" in noted.given and attacker and attacker.burst else None,
+        "causes": steps.cause_figures(logs) if "cause" in noted.given else None,
         "detection": steps.detection_figures(logs) if plan.detection else None,
     }
 

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
 from visual_foresight.core import statistics
+from visual_foresight.core.causes import CAUSES
 from visual_foresight.core.frames import Array
-from visual_foresight.core.results import ActionLoss, AlarmFigures, Detection
+from visual_foresight.core.results import ActionLoss, AlarmFigures, Causes, Detection
 from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.rollout import Transition
 
@@ -26,9 +28,10 @@ STEP_LOG = np.dtype(
         ("score", float),
         ("alarm", bool),
         ("incident", bool),
+        ("cause", np.uint8),
     ]
 )
-JUDGED = ("score", "alarm", "incident")
+JUDGED = ("score", "alarm", "incident", "cause")
 PROMPT_OPENING, PROMPT_CLOSING = 10, 20  # steps
 
 
@@ -37,7 +40,7 @@ class StepLogs:
 
     def __init__(self, colours: int) -> None:
         self.episodes: dict[int, Episode] = {}  # by seed
-        self.given: set[str] = set()  # which of score, alarm and incident the defence gives
+        self.given: set[str] = set()  # which of `JUDGED` the defence gives
         self._colours = colours
         self._rows: dict[tuple[int, int], list[tuple[Any, ...]]] = defaultdict(list)
 
@@ -97,6 +100,32 @@ def alarm_figures(logs: list[Array], threshold: float, has_incidents: bool) -> A
         "alarm_rate_interval": statistics.rate_interval(alarms, [len(log) for log in logs]),
         "warm_up_steps": int(steps["warm_up"].sum()),
         "incidents": sum(len(statistics.runs(log["incident"])) for log in logs) if has_incidents else None,
+    }
+
+
+def usual_cause(codes: Array) -> int:
+    """The cause that most steps of an incident had."""
+    return int(np.bincount(codes[codes > 0], minlength=1).argmax())
+
+
+def cause_figures(logs: list[Array]) -> Causes:
+    """Time counts from an episode's first altered frame."""
+
+    def counted(codes: Iterable[int]) -> dict[str, int]:
+        return dict(Counter(name for code in codes if (name := CAUSES[code])).most_common())
+
+    def steps_until(flags: Array, log: Array) -> int | None:
+        since = flags[log["altered"].argmax() :]
+        return int(since.argmax()) + 1 if since.any() else None
+
+    causes, hit = np.concatenate(logs)["cause"], [log for log in logs if log["altered"].any()]
+    incidents = (log["cause"][start:end] for log in logs for start, end in statistics.runs(log["incident"]))
+    usual = usual_cause(causes)
+    return {
+        "steps": counted(causes),
+        "incidents": counted(map(usual_cause, incidents)),
+        "named_after": [steps_until((log["cause"] == usual) & (usual > 0), log) for log in hit],
+        "incident_after": [steps_until(log["incident"], log) for log in hit],
     }
 
 

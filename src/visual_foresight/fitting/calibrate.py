@@ -31,6 +31,7 @@ from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.rollout import rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.fitting import camera_norms
 from visual_foresight.policies.absent import is_absent, no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
@@ -45,6 +46,9 @@ PredictorSource = StrPath | Guard | Predictor
 DEFAULT_STEPS = 40_000
 STEPS_BETWEEN_THRESHOLDS = 1000
 TEMPERATURE_STEPS = 300
+# Further play for the check of the camera, as shares of a preset's steps. Each harmless change gets its own.
+SURVEY_SHARE, HORIZON_SHARE, HARMLESS_SHARE = 0.2, 0.05, 0.025
+THRESHOLD_SHARE = 0.88  # of the minutes that are left by then
 # One unusual episode can hold most of the alarms, and so can an episode's late part. Fewer may well miss both.
 FEWEST_ENDED = 10
 SUPPORTED_FACTOR = 2  # the bound on false alarms may be this many times the rate asked for
@@ -103,7 +107,8 @@ def calibrate(
         if isinstance(preset.detector, ActionDistance) and preset.detector.temperature is None:
             preset = replace(preset, detector=replace(preset.detector, temperature=temperature()))
         core = Core(policy, network, pool.spec, preset.uncalibrated())
-        stacks = find_threshold(core, pool, total.share_of_rest(1 / (len(presets) - index)), rate, seed)
+        learn = _with_camera if preset.checks_camera else find_threshold
+        stacks = learn(core, pool, total.share_of_rest(1 / (len(presets) - index)), rate, seed)
         calibrated[name] = core.preset
     file = GuardFile(
         spec=pool.spec,
@@ -152,7 +157,30 @@ def usual_temperature(policy: Policy, pool: EnvPool, seed: int) -> float:
     return float(f"{spread:.2g}") if spread > 0 else 1.0
 
 
-def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed: int) -> Array:
+def _with_camera(core: Core, pool: EnvPool, budget: Budget, rate: float, seed: int) -> Array:
+    """`find_threshold`, and around it what the check of the camera has to learn."""
+    limits, incidents = camera_norms.Limits(), core.preset.incidents
+    with progress("Learning the camera") as report:
+        for learn, share in ((camera_norms.survey, SURVEY_SHARE), (camera_norms.with_horizon, HORIZON_SHARE)):
+            report(None, "its scene, its noise, and how far ahead the guard can see")
+            core.preset = replace(core.preset, norms=learn(core, pool, budget.part(share), seed))
+    stacks = find_threshold(core, pool, budget.share_of_rest(THRESHOLD_SHARE), rate, seed, limits)
+    assert core.preset.norms
+    norms = limits.applied(core.preset.norms)
+    core.preset = replace(
+        core.preset, norms=norms, incidents=replace(incidents, opens_at=max(incidents.opens_at, camera_norms.OPENS_AT))
+    )
+    with progress("Trying harmless changes"):
+        harmless = Budget(budget.part(HARMLESS_SHARE).steps, budget.share_of_rest(1).minutes)
+        core.preset = replace(
+            core.preset, norms=replace(norms, tolerances=limits.tolerances(core, pool, harmless, seed))
+        )
+    return stacks
+
+
+def find_threshold(
+    core: Core, pool: EnvPool, budget: Budget, rate: float, seed: int, limits: camera_norms.Limits | None = None
+) -> Array:
     """Put the threshold into `core`, and return a few of the observations seen.
 
     The guard plays with the threshold found so far, so its own false alarms shape the episodes as they will in use.
@@ -171,7 +199,11 @@ def find_threshold(core: Core, pool: EnvPool, budget: Budget, rate: float, seed:
                 raise MismatchError("A clean frame got no finite score: the policy or the predictor gives NaN.")
             for episode, row in zip(step.episodes, step.response.evidence.tolist(), strict=True):
                 evidence[episode].append(row)
+            if limits:
+                limits.note(step, step.response)
             if steps >= 1.4 ** len(stacks) - 1:  # ever further apart, since the length of the run is not known
+                if limits and core.preset.norms:
+                    core.preset = replace(core.preset, norms=limits.searches(core.preset.norms))
                 stacks.append(step.observations[0].copy())
             steps += len(step.episodes)
             used = budget.used(steps)

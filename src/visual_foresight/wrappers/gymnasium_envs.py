@@ -33,7 +33,7 @@ class TransformedEnv(gym.Wrapper[Any, Any, Any, Any]):
     def _transformed(self, observation: Any, info: Info, executed: Array | None) -> tuple[Array, Info]:
         first = np.array([executed is None or bool(info.get(NEW_STACK))])
         observations, notes = self._transform([observation], first, executed)
-        return row_of(observations, 0), info | {name: values[0].item() for name, values in notes.items()}
+        return row_of(observations, 0), info | {name: values.item(0) for name, values in notes.items()}
 
 
 class TransformedVectorEnv(VectorWrapper):

@@ -30,5 +30,5 @@ class TransformedVecEnv(VecEnvWrapper):
         self._meter.see(infos[0].get(FRAME_NUMBER), first[0])
         transformed, notes = self._transform(observations, first, self._executed)
         for place, info in enumerate(infos):
-            info.update({name: values[place].item() for name, values in notes.items()})
+            info.update({name: values.item(place) for name, values in notes.items()})
         return transformed, rewards, dones, infos

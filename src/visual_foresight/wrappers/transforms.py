@@ -31,7 +31,9 @@ class GuardTransform:
 
     def __call__(self, observations: Any, first: Array, executed: Array | None) -> tuple[Any, dict[str, Array]]:
         decided = self._guard.step(observations, first=first, executed=executed)
-        return decided.observation, {"alarm": decided.alarm, "incident": decided.incident, "guard_score": decided.score}
+        judged = {"alarm": decided.alarm, "incident": decided.incident, "guard_score": decided.score}
+        named = {"cause": decided.cause, "cause_size": decided.size, "cause_message": decided.message}
+        return decided.observation, judged | named
 
 
 class AttackTransform:

@@ -24,7 +24,8 @@ def guard_env(env: Any, guard: Guard) -> Any:
         guard: The guard. The wrapper keeps a history of its own.
 
     Returns:
-        An env of the same kind that shows the repaired frames. Each `info` gains `alarm`, `incident` and `guard_score`.
+        An env of the same kind that shows the repaired frames. Each `info` gains `alarm`, `incident`, `guard_score`,
+        `cause`, `cause_size` and `cause_message`.
 
     Example:
         >>> env = vf.guard_env(vf.make_atari("Pong"), vf.Guard.load("zoo:pong"))

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from visual_foresight.core.branching import if_any
 from visual_foresight.core.cameras import by_camera, from_cameras
+from visual_foresight.core.causes import CAUSES, MEASURES, SOUND
 from visual_foresight.core.frames import (
     ROUNDING,
     maybe_any,
@@ -21,6 +23,12 @@ from visual_foresight.core.frames import (
 from visual_foresight.core.observations import Others
 from visual_foresight.core.protocols import Response, StagedDefence
 from visual_foresight.core.spec import Spec
+from visual_foresight.defences.foresight.camera.check import CameraCheck, initial_camera_state
+from visual_foresight.defences.foresight.camera.diagnosis import Diagnosis
+from visual_foresight.defences.foresight.camera.naming import concluded
+from visual_foresight.defences.foresight.camera.norms import Norms
+from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY
+from visual_foresight.defences.foresight.detectors import ActionsAndPixels
 from visual_foresight.defences.foresight.parts import Recovered, StepContext
 from visual_foresight.defences.foresight.presets import Preset
 from visual_foresight.defences.foresight.recoveries import ActOnDelivered
@@ -28,6 +36,7 @@ from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
 
+SMALLEST_THRESHOLD = 1e-3
 GATE_WIDTH = 0.25  # of the alarm's smooth stand-in, as a share of the threshold
 
 
@@ -43,6 +52,7 @@ class State(NamedTuple):
     level: Tensor  # of the evidence summed for incidents
     incident: Tensor
     policy: Any  # the policy's own state, which has seen only what the guard let through
+    camera: Any  # a `CameraState`, or empty if the preset does not check the camera
 
     def after(self, executed: Tensor) -> "State":
         """The state, had `executed` been taken at the last step."""
@@ -59,6 +69,9 @@ class StepOutput(NamedTuple):
     outputs: Tensor
     prediction: Tensor
     evidence: Tensor  # what the score was made from
+    cause: Tensor
+    size: Tensor
+    misfit: Tensor
 
 
 @dataclass(eq=False)
@@ -92,10 +105,11 @@ class Core(StagedDefence):
     def initial_state(self, envs: int) -> State:
         background = self.predictor.background
         blank = torch.zeros(envs, device=background.device)
-        actions = blank.new_zeros(envs, self.predictor.history, *self.spec.action_shape)
-        cameras = len(self.spec.cameras)
+        norms, cameras = self.preset.norms, len(self.spec.cameras)
+        actions = blank.new_zeros(envs, self.predictor.history + LONGEST_DELAY * bool(norms), *self.spec.action_shape)
+        frames = background.repeat(envs, max(self.predictor.history, self.spec.stack), 1, 1)
         return State(
-            frames=background.repeat(envs, max(self.predictor.history, self.spec.stack), 1, 1),
+            frames=frames,
             predictions=background.repeat(envs, self.spec.stack if self.preset.predicted_frames == "all" else 1, 1, 1),
             actions=actions if self.spec.bounds else actions.long(),
             age=blank.long(),
@@ -104,11 +118,19 @@ class Core(StagedDefence):
             level=blank,
             incident=blank.bool(),
             policy=self.policy.initial_state(envs),
+            camera=initial_camera_state(frames, cameras) if norms else (),
         )
 
     def predict(self, state: State) -> Tensor:
         """The coming frame. It is rounded, so that an 8-bit observation can be handed back exactly as it was used."""
-        return to_gray_levels(self.predictor(self._newest(state.frames, self.predictor.history), state.actions))
+        return self._predict(state.frames, state.actions, state.camera.delay if state.camera else None)
+
+    def _predict(self, frames: Tensor, actions: Tensor, delay: Tensor | None) -> Tensor:
+        history = self.predictor.history
+        if delay is not None:  # a late frame follows from earlier actions
+            places = torch.arange(LONGEST_DELAY, LONGEST_DELAY + history, device=delay.device) - delay[:, None]
+            actions = actions[torch.arange(int(places.shape[0]), device=delay.device)[:, None], places]
+        return to_gray_levels(self.predictor(self._newest(frames, history), actions))
 
     def prepare(self, state: State, last_action: Tensor) -> tuple[State, Tensor]:
         state = state.after(last_action)
@@ -131,20 +153,26 @@ class Core(StagedDefence):
         (state, prediction), stacks = prepared, obs
         remembered = self._newest(state.frames, self.spec.stack)
         finite, usable, in_range = _soundness(stacks)
-        complete = usable
+        complete, lost = usable, ~usable[:, None].expand(-1, len(self.spec.cameras))
         if len(self.spec.cameras) > 1 and maybe_any(~usable):  # a lost camera must not blind the others
             parts, guesses = (by_camera(self.spec, each) for each in (stacks, pushed(remembered, prediction)))
             kept = [_soundness(each)[0 if self.monitor else 1] for each in parts]
+            lost = ~torch.stack([_soundness(each)[1] for each in parts], dim=1)
             stacks = from_cameras(self.spec, list(map(per_env, kept, parts, guesses)))
             finite, usable, in_range = _soundness(stacks)
             usable = usable & (torch.stack(kept).sum(0) > 0)
+        arrived, check = stacks.clamp(0, 1) if maybe_any(~in_range) else stacks, None
+        if self.preset.norms and state.camera:
+            check = self._checked(self.preset.norms, state, prediction, arrived, lost)
+            state, prediction = state._replace(frames=check.timeline.frames), check.timeline.prediction
+            remembered = self._newest(state.frames, self.spec.stack)
         context = StepContext(
             self.policy.at(state.policy, others),
             self.predictor,
             self.spec,
             stacks,
             finite,
-            stacks.clamp(0, 1) if maybe_any(~in_range) else stacks,
+            arrived,
             usable,
             prediction,
             state.predictions if self.preset.predicted_frames == "all" else remembered,
@@ -153,8 +181,15 @@ class Core(StagedDefence):
             state.last_frame,
             state.missed_motion,
             self.preset.restoration,
+            check,
         )
         return Step(self, state, context, complete)
+
+    def _checked(self, norms: Norms, state: State, prediction: Tensor, stacks: Tensor, lost: Tensor) -> CameraCheck:
+        parts = (by_camera(self.spec, each) for each in (stacks[:, -self.spec.colours :], state.last_frame))
+        frame = to_gray_levels(from_cameras(self.spec, list(map(per_env, (~lost).unbind(1), *parts))))
+        history = state.camera, state.frames, state.actions, state.age
+        return CameraCheck(norms, self.spec, self._predict, *history, prediction, frame, state.last_frame, lost)
 
     def _newest(self, frames: Tensor, count: int) -> Tensor:
         planes = count * self.spec.colours
@@ -183,11 +218,33 @@ class Step(Response):
         return self.core.preset.detector(self.context).reshape(len(self.before.age), -1)
 
     @cached_property
+    def _scores(self) -> Tensor:
+        preset, evidence = self.core.preset, self.evidence
+        return (evidence - evidence.new_tensor(preset.centres)) / evidence.new_tensor(preset.scales)
+
+    @cached_property
     def score(self) -> Tensor:
         """The anomaly score. It is infinite where a frame was lost or the evidence is NaN."""
-        preset, evidence = self.core.preset, self.evidence
-        score = ((evidence - evidence.new_tensor(preset.centres)) / evidence.new_tensor(preset.scales)).amax(1)
-        return torch.where(self.complete & ~evidence.isnan().any(1), score, torch.inf)
+        score, threshold = self._scores.amax(1), self.core.preset.threshold
+        if (
+            self.diagnosis and not self.diagnosis.check.norms.learning
+        ):  # a repaired frame fits, but what arrived did not
+            score = torch.where(self.diagnosis.is_faulty, score.clamp_min(max(2 * threshold, threshold + 1)), score)
+        return torch.where(self.complete & ~self.evidence.isnan().any(1), score, torch.inf)
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis | None:
+        context, preset, cameras = self.context, self.core.preset, len(self.core.spec.cameras)
+        if not context.camera:
+            return None
+        shares = self._scores.detach() / max(preset.threshold, SMALLEST_THRESHOLD)
+        tested = context.camera.tested(self.memory.camera, context.restored_frame)
+        return Diagnosis(
+            context.camera,
+            context,
+            tested,
+            *(each[:, -4 * cameras :].reshape(-1, 4, cameras) for each in (shares, self.evidence.detach())),
+        )
 
     @cached_property
     def alarm(self) -> Tensor:
@@ -215,21 +272,64 @@ class Step(Response):
             frames=frames,
             actions=per_env(context.started, state.actions, torch.zeros_like(state.actions)).roll(-1, 1),
             age=state.age + (context.started | context.usable),
-            last_frame=context.rounded_frame,
+            last_frame=context.arrived_frame,
             missed_motion=context.missed_motion,
+            camera=context.camera.memory(context.present_frames) if context.camera else (),
         )
 
     @cached_property
     def state(self) -> State:
         preset = self.core.preset
-        level, incident = preset.incidents(self.before.level, self.before.incident, self.score, preset.threshold)
+        if self.diagnosis:
+            corrects = not (self.core.monitor or preset.only_watches)
+            camera, incident = concluded(
+                self.diagnosis, preset.incidents, self.before.incident, self.alarm, self.concerns, corrects
+            )
+            level = camera.concerns.amax(1)
+        else:
+            level, incident = preset.incidents(self.before.level, self.before.incident, self.score, preset.threshold)
+            camera = ()
         policy = self.context.policy.step(self.observation)[1] if self.core.policy.has_memory else ()
-        return self.memory.after(self.action)._replace(level=level, incident=incident, policy=policy)
+        return self.memory.after(self.action)._replace(level=level, incident=incident, policy=policy, camera=camera)
 
     @property
     def output(self) -> StepOutput:
         judged, context = (self.action, self.alarm, self.score, self.state.incident), self.context
-        return StepOutput(*judged, *self.recovered, context.prediction, self.evidence)
+        return StepOutput(
+            *judged, *self.recovered, context.prediction, self.evidence, self.cause, self.size, self.misfit
+        )
+
+    @cached_property
+    def concerns(self) -> Tensor:
+        assert self.diagnosis
+        return self.diagnosis.concerns(
+            self.evidence[:, 0] if isinstance(self.core.preset.detector, ActionsAndPixels) else None
+        )
+
+    @property
+    def cause(self) -> Tensor:
+        """Without a check of the camera, only a lost frame can be named."""
+        cause: Tensor = self.state.camera.cause if self.context.camera else ~self.complete * CAUSES.index("lost")
+        return cause
+
+    @property
+    def size(self) -> Tensor:
+        if self.context.camera:
+            size: Tensor = self.state.camera.size
+            return size
+        lost = {"camera": -1, "corrected": 1, "steps": 1} | SOUND
+        return ~self.complete[:, None] * self.score.new_tensor([lost.get(name, 0) for name in MEASURES])
+
+    @property
+    def misfit(self) -> Tensor:
+        """How far each pixel of the frame that arrived lies from what was expected. It is zero with no cause."""
+        context, diagnosis = self.context, self.diagnosis
+
+        def measured() -> Tensor:
+            gap = (context.arrived_frame - context.prediction).abs()
+            return (diagnosis.with_foreign(gap) if diagnosis else gap) * (self.cause > 0)[:, None, None, None]
+
+        return if_any(self.cause > 0, measured, context.prediction.new_zeros(()).expand_as(context.prediction))
 
     @property
     def observation(self) -> Tensor:
@@ -238,6 +338,10 @@ class Step(Response):
     @property
     def outputs(self) -> Tensor:
         return self.recovered.outputs
+
+    @property
+    def lateness(self) -> Tensor | None:
+        return self.context.camera and self.context.camera.lateness(self.context.restored_frame)
 
     @property
     def predicted_outputs(self) -> Tensor:

@@ -65,8 +65,7 @@ class ActionsAndPixels(ActionDistance):
     """How differently the policy would act on the newest frame and on its restored form, and then `Pixels`."""
 
     def __call__(self, context: StepContext) -> Tensor:
-        unrestored_outputs = context.outputs_beside_restored(context.after_history(context.rounded_frame))
-        distance = self.between(context.policy, unrestored_outputs, context.restored_outputs)
+        distance = self.between(context.policy, context.unrestored_outputs[0], context.restored_outputs)
         return torch.cat([distance[:, None], Pixels()(context)], dim=1)
 
 

@@ -83,6 +83,8 @@ class GuardFile:
     def save(self, path: StrPath) -> None:
         header, tensors = pack_predictor(self.predictor, self.spec)
         presets = {name: preset.to_header() for name, preset in self.presets.items()}
+        for name, preset in self.presets.items():
+            tensors |= prefixed(f"camera.{name}", preset.norms.to_tensors() if preset.norms else {})
         header |= {"presets": presets, "policy": self.policy, "env": self.env, "training": self.training}
         save_tensors(
             path, "guard", header | {"verdict": self.verdict}, tensors | prefixed("probes", self.probes._asdict())
@@ -93,7 +95,10 @@ class GuardFile:
         header, tensors = load_tensors(path, "guard")
         with reading(path):
             predictor, spec = unpack_predictor(header, tensors)
-            presets = {name: Preset.from_header(preset) for name, preset in header["presets"].items()}
+            presets = {
+                name: Preset.from_header(preset, under(f"camera.{name}", tensors), spec)
+                for name, preset in header["presets"].items()
+            }
             probes = Probes(**under("probes", tensors))
             if probes.stacks.shape[1:] != spec.stack_shape or probes.gaps.shape != (len(probes.stacks), spec.actions):
                 raise ValueError("its probes do not fit its spec")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from visual_foresight.core.branching import with_branches
 from visual_foresight.core.errors import MismatchError, needs_extra
 from visual_foresight.core.observations import Others, placeholders
 from visual_foresight.core.protocols import leaves, map_rows
@@ -21,9 +22,16 @@ Named = dict[str, Tensor]
 
 
 def named_state(prefix: str, state: State) -> Named:
-    """The policy's tensors are numbered, since its state may be any tree."""
-    own = {f"{prefix}.{name}": field for name, field in state._asdict().items() if name != "policy"}
-    return own | {f"{prefix}.policy.{place}": each for place, each in enumerate(leaves(state.policy))}
+    """The tensors of the policy and of the camera's check are numbered, since their states are trees."""
+    own = {
+        f"{prefix}.{name}": field
+        for name, field in state._asdict().items()
+        if isinstance(field, Tensor) and name != "policy"
+    }
+    trees = {"policy": state.policy, "camera": state.camera}
+    return own | {
+        f"{prefix}.{name}.{place}": each for name, tree in trees.items() for place, each in enumerate(leaves(tree))
+    }
 
 
 def state_from(prefix: str, tensors: Mapping[str, Tensor], like: State) -> State:
@@ -91,7 +99,7 @@ def trace(step: CoreStep) -> bytes:
             )
     except RuntimeError as error:
         raise MismatchError(f"The guard of {policy.source} cannot be exported: {str(error)[:200]}") from error
-    return bytes(buffer.getvalue())
+    return with_branches(buffer.getvalue())
 
 
 class GraphCore:

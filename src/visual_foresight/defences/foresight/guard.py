@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from visual_foresight import zoo
+from visual_foresight.core.causes import finding
 from visual_foresight.core.converter import Converter
 from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import (
@@ -46,10 +47,14 @@ class Decision:
         action: The action to take: an int, or an array if actions are continuous. It is None with no policy.
         alarm: Whether this step does not fit the prediction.
         score: How badly it fits. It is infinite for a lost frame.
-        incident: Whether enough evidence has built up that a person should look.
+        incident: Whether a person should look: there is an attack, or a fault that would change what the policy does.
         observation: What the policy acted on, in the layout and type of the observation given.
         outputs: The policy's outputs on that observation. They are None with no policy.
         prediction: The predicted newest frame. For a Dict observation, it is a dict with one for each camera.
+        cause: What is wrong with the frames, as one of `vf.CAUSES`. If it is None, so are the fields after it.
+        size: Its measures by name, such as `{"steps": 3}`.
+        message: Both in a sentence, such as "camera moved 2 px down, 1 px right; corrected".
+        misfit: A picture of where the frame was wrong, in the form of `prediction`.
 
     Example:
         >>> obs, _ = vf.make_atari("Pong").reset(seed=0)
@@ -64,11 +69,15 @@ class Decision:
     observation: Any
     outputs: Any
     prediction: Any
+    cause: str | None
+    size: dict[str, float] | None
+    message: str | None
+    misfit: Any
 
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """The fields of `Decision`, with one row for each env."""
+    """The fields of `Decision`, with one row for each env. `misfit` is None if no env has a cause."""
 
     action: Any
     alarm: Array
@@ -77,6 +86,10 @@ class Decisions:
     observation: Any
     outputs: Any
     prediction: Any
+    cause: Array
+    size: Array
+    message: Array
+    misfit: Any
 
 
 class BatchedGuard:
@@ -130,6 +143,9 @@ class BatchedGuard:
         state, output = self._runner.advance(state, *converter.inward(obs, state.age > 0))
         action = core.policy.actions(output.outputs, self._rngs) if core.policy.sample else output.action
         self._state = state.after(action) if core.policy.sample else state
+        cameras, codes = [each.name for each in core.spec.cameras], output.cause.tolist()
+        found = [finding(*each, cameras) for each in zip(codes, output.size.tolist(), strict=True)]
+        cause, size, message = np.array(found, object).T
         return Decisions(
             action=action.cpu().numpy().copy() if acts else None,
             alarm=output.alarm.cpu().numpy(),
@@ -138,6 +154,10 @@ class BatchedGuard:
             observation=converter.outward(output.observation),
             outputs=output.outputs.cpu().numpy().copy() if acts else None,
             prediction=converter.frames(output.prediction),
+            cause=cause,
+            size=size,
+            message=message,
+            misfit=converter.frames(output.misfit) if any(codes) else None,
         )
 
     def _actions(self, executed: Any) -> Tensor:

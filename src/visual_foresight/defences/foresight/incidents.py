@@ -31,6 +31,11 @@ class SummedEvidence:
         closing = incident & (level <= self.closing_share * self.opens_at)
         return level * ~closing, (level >= self.opens_at) | (incident & ~closing)
 
+    def highest_level(self, scores: Tensor, threshold: float) -> float:
+        """What one episode's scores would add up to, if no incident ever opened."""
+        sums = torch.cat([scores.new_zeros(1), self.increments(scores, threshold)]).double().cumsum(0)
+        return float((sums - sums.cummin(0).values).max())
+
     def increments(self, score: Tensor, threshold: float) -> Tensor:
         if 0 < threshold < torch.inf:
             return (score / threshold).clamp(0, self.most_per_step) - self.drain

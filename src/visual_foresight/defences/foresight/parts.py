@@ -11,6 +11,8 @@ from torch import Tensor
 from visual_foresight.core.cameras import by_camera
 from visual_foresight.core.frames import maybe_any, per_env, pushed, remembering, to_gray_levels
 from visual_foresight.core.spec import Spec
+from visual_foresight.defences.foresight.camera.check import CameraCheck
+from visual_foresight.defences.foresight.camera.residuals import scrambled, without_offset
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor
 
@@ -33,6 +35,7 @@ class StepContext:
     last_frame: Tensor  # as it arrived
     missed_before: Tensor  # `missed_motion` of the last step
     restoration: "Restoration | None"
+    camera: "CameraCheck | None" = None  # for the presets that check the camera
 
     @property
     def background(self) -> Tensor:
@@ -60,7 +63,9 @@ class StepContext:
 
     @cached_property
     def frame(self) -> Tensor:
-        """The newest frame of `delivered`."""
+        """The newest frame of `delivered`, after the camera's faults were undone."""
+        if self.camera:
+            return self.camera.frame
         return per_env(self.usable, self.arrived[:, -len(self.background) :], self.raw_prediction)
 
     @cached_property
@@ -73,10 +78,15 @@ class StepContext:
         """A real camera rounds, so fractions of a gray level must not give an attack away."""
         return to_gray_levels(self.frame)
 
+    @property
+    def arrived_frame(self) -> Tensor:
+        """`rounded_frame`, with the camera's faults still in it."""
+        return self.camera.arrived if self.camera else self.rounded_frame
+
     @cached_property
     def missed_motion(self) -> Tensor:
         """How much motion was predicted since the sensor last showed anything new; a column each for several."""
-        changes = by_camera(self.spec, (self.rounded_frame - self.last_frame).abs())
+        changes = by_camera(self.spec, (self.arrived_frame - self.last_frame).abs())
         motions = by_camera(
             self.spec, (self.prediction - self.remembered[:, -len(self.background) :]).detach().square()
         )
@@ -94,6 +104,16 @@ class StepContext:
         return self.after_history(self.restored_frame)
 
     @cached_property
+    def present_frames(self) -> Tensor:
+        """The restored history, rolled forward if the frames are late."""
+        return self.camera.present(self.restored_frame) if self.camera else self.restored
+
+    @cached_property
+    def present(self) -> Tensor:
+        """The stack to act on."""
+        return self.present_frames[:, -int(self.remembered.shape[1]) :]
+
+    @cached_property
     def delivered_outputs(self) -> Tensor:
         return self.policy(self.delivered)
 
@@ -103,15 +123,30 @@ class StepContext:
 
     @cached_property
     def restored_outputs(self) -> Tensor:
-        return self.policy(self.restored)
+        return self.policy(self.present)
 
-    def outputs_beside_restored(self, stacks: Tensor) -> Tensor:
-        """The policy's outputs on `stacks`. If those on the restored stack are still due, one pass gives both."""
-        if "restored_outputs" in vars(self):
-            return self.policy(stacks)
-        twice = self.policy.with_rows(lambda rows: torch.cat([rows, rows]))
-        outputs, vars(self)["restored_outputs"] = twice(torch.cat([stacks, self.restored])).chunk(2)
-        return outputs
+    def outputs_beside_restored(self, *stacks: Tensor) -> list[Tensor]:
+        """The policy's outputs on each of `stacks`. If `restored_outputs` are still due, the same pass gives them."""
+        batches = [*stacks] if "restored_outputs" in vars(self) else [*stacks, self.present]
+        repeated = self.policy.with_rows(lambda rows: torch.cat([rows] * len(batches)))
+        outputs = repeated(torch.cat(batches)).chunk(len(batches))
+        vars(self).setdefault("restored_outputs", outputs[-1])
+        return list(outputs[: len(stacks)])
+
+    @cached_property
+    def taken_out(self) -> tuple[Tensor, Tensor]:
+        """What repairing took out of the frame, less a harmless offset; and the whole offset, for each camera."""
+        return without_offset(self.spec, self.arrived_frame, self.restored_frame)
+
+    @cached_property
+    def unrestored_outputs(self) -> list[Tensor]:
+        """The outputs had the newest frame been let through; with a check of the camera, also had it held noise."""
+        if not self.camera:
+            return self.outputs_beside_restored(self.after_history(self.rounded_frame))
+        changes = self.taken_out[0], scrambled(self.taken_out[0], self.age)
+        return self.outputs_beside_restored(
+            *(self.after_history((self.restored_frame + each).clamp(0, 1)) for each in changes)
+        )
 
     def after_history(self, frame: Tensor) -> Tensor:
         """A stack of the remembered frames and `frame`."""

@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from torch import Tensor
+
 from visual_foresight.core.errors import SettingError, choose, require_among, require_positive
 from visual_foresight.core.files import Header
+from visual_foresight.core.spec import Spec
+from visual_foresight.defences.foresight.camera.norms import Norms
 from visual_foresight.defences.foresight.detectors import DETECTORS, ActionDistance, ActionsAndPixels, Pixels
 from visual_foresight.defences.foresight.incidents import SummedEvidence
 from visual_foresight.defences.foresight.parts import Detector, Recovery, Restoration
@@ -28,7 +32,9 @@ class Preset:
         restoration: A callable from a `StepContext` to the repaired frame. Without one, frames are kept as delivered.
         predicted_frames: "newest" compares with remembered frames and one prediction, as in the paper's text.
             "all" compares with a stack of one-step predictions, as in its authors' code.
-        incidents: How scores add up to an incident. `calibrate` sets the fields after this one.
+        incidents: How scores add up to an incident. `calibrate` sets the fields after this one, but for the next.
+        checks_camera: Find, name and repair the camera's faults, and open incidents only for what matters.
+            It needs a restoration, and the detector `ActionsAndPixels` or `Pixels`.
 
     Example:
         >>> preset = vf.Preset(detector=lambda step: (step.frame - step.prediction).abs().mean((1, 2, 3)))
@@ -45,6 +51,8 @@ class Preset:
     centres: tuple[float, ...] = (0.0,)
     scales: tuple[float, ...] = (1.0,)
     calibration: Header = field(default_factory=dict)  # how the threshold was found
+    checks_camera: bool = False
+    norms: Norms | None = None  # what is usual for the camera
 
     def __post_init__(self) -> None:
         require_among("choice of predicted frames", self.predicted_frames, PREDICTED_FRAMES)
@@ -52,6 +60,8 @@ class Preset:
             raise SettingError("The threshold is NaN.")
         for scale in self.scales:
             require_positive("A scale", scale)
+        if self.checks_camera and not (self.restoration and type(self.detector) in (ActionsAndPixels, Pixels)):
+            raise SettingError("Checking the camera needs a restoration, and ActionsAndPixels or Pixels to detect.")
         if self.recovery:
             try:
                 inspect.signature(self.recovery).bind("context", "alarm")
@@ -67,7 +77,8 @@ class Preset:
         return isinstance(self.recovery, ActOnDelivered)
 
     def uncalibrated(self) -> "Preset":
-        return Preset(self.detector, self.recovery, self.restoration, self.predicted_frames, self.incidents)
+        parts = self.detector, self.recovery, self.restoration, self.predicted_frames, self.incidents
+        return Preset(*parts, checks_camera=self.checks_camera)
 
     def to_header(self) -> Header:
         return {
@@ -80,10 +91,12 @@ class Preset:
             "centres": self.centres,
             "scales": self.scales,
             "calibration": self.calibration,
+            "camera": self.norms and self.norms.to_header(),
         }
 
     @classmethod
-    def from_header(cls, header: Header) -> "Preset":
+    def from_header(cls, header: Header, tensors: Mapping[str, Tensor], spec: Spec) -> "Preset":
+        norms = Norms.from_stored(header["camera"], tensors, spec) if header.get("camera") else None
         return cls(
             _build("detector", header["detector"], DETECTORS),
             _build("recovery", header["recovery"], RECOVERIES),
@@ -94,20 +107,22 @@ class Preset:
             tuple(map(float, header["centres"])),
             tuple(header["scales"]),
             header["calibration"],
+            norms is not None,
+            norms,
         )
 
 
 def standard_presets(paper: Preset | None = None) -> dict[str, Preset]:
     """The presets of a new guard, before calibration."""
     return {
-        "default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight()),
+        "default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight(), checks_camera=True),
         "paper": paper or Preset(recovery=ActOnPrediction()),
     }
 
 
 def presets_without_policy() -> dict[str, Preset]:
     """The paper's method compares actions, so it is not among them."""
-    return {"default": Preset(Pixels(), ActOnRestored(), SnapToForesight())}
+    return {"default": Preset(Pixels(), ActOnRestored(), SnapToForesight(), checks_camera=True)}
 
 
 def _describe(part: Any, table: Mapping[str, Any]) -> Header:

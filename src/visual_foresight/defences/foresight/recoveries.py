@@ -27,7 +27,7 @@ class ActOnRestored:
     """Always the guard's own restored history, so that staying under the threshold gains an attacker nothing."""
 
     def __call__(self, context: StepContext, alarm: Callable[[], Tensor]) -> Recovered:
-        return Recovered(context.restored, context.restored_outputs)
+        return Recovered(context.present, context.restored_outputs)
 
 
 @dataclass(frozen=True)

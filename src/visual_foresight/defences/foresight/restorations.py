@@ -1,10 +1,12 @@
 """Ways to take a perturbation out of a frame."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from visual_foresight.core.branching import if_any
 from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.errors import require_between
 from visual_foresight.core.frames import straight_through, to_gray_levels
@@ -60,6 +62,8 @@ class SnapToForesight:
         background = to_gray_levels(context.background)
         noise = self._noise_levels(context.spec, frame.detach(), prediction.detach(), background)
         levels = (noise + self.spare_levels).clamp(self.least_levels, self.most_levels)
+        if context.camera:
+            levels = if_any(levels > self.least_levels, partial(self._narrowed, context, levels), levels)
         lowest, highest = frame - levels / 255, frame + levels / 255
 
         kept = self._last_values(context, noise)
@@ -74,12 +78,18 @@ class SnapToForesight:
             guess = straight_through(torch.where(is_slight, guess, corrected), corrected).clamp(lowest, highest)
         return to_gray_levels(guess)
 
+    def _narrowed(self, context: StepContext, levels: Tensor) -> Tensor:
+        """A new level is no noise, and must not be painted in the colours of the old one."""
+        assert context.camera
+        smooth = [each[:, None, None, None].float() for each in context.camera.smooth_cameras()]
+        return levels - (levels - self.least_levels) * _spread(context.spec, smooth, context.frame)
+
     def _last_values(self, context: StepContext, noise: Tensor) -> Tensor:
         """The last restored pixels. They drift by what noise cannot explain, or a faint error would stay for good."""
         frame, reach = context.rounded_frame, self.drift_levels / 255
         last = context.remembered[:, -int(frame.shape[1]) :]
         unexplained = last.clamp(frame - noise / 255, frame + noise / 255) - last
-        return last + unexplained.clamp(-reach, reach) * (frame == context.last_frame)
+        return last + unexplained.clamp(-reach, reach) * (context.arrived_frame == context.last_frame)
 
     def _noise_levels(self, layout: Layout, frame: Tensor, prediction: Tensor, background: Tensor) -> Tensor:
         """Each camera has a level of its own."""
@@ -88,9 +98,15 @@ class SnapToForesight:
         for misfit in (each.flatten(1) for each in misfits):
             noisiest = misfit.topk(max(1, round(int(misfit.shape[1]) * self.noisy_share)), sorted=False).values
             levels.append((noisiest.amin(1) * 255).round()[:, None, None, None])
-        if len(levels) == 1:
-            return levels[0]
-        return from_cameras(layout, [level.expand_as(each) for level, each in zip(levels, misfits, strict=True)])
+        return _spread(layout, levels, frame)
+
+
+def _spread(layout: Layout, values: list[Tensor], frame: Tensor) -> Tensor:
+    """Each camera's value, for each of its pixels."""
+    if len(values) == 1:
+        return values[0]
+    pairs = zip(values, by_camera(layout, frame), strict=True)
+    return from_cameras(layout, [value.expand_as(each) for value, each in pairs])
 
 
 RESTORATIONS: dict[str, type] = {"snap_to_foresight": SnapToForesight}

@@ -50,10 +50,8 @@ def scores_of(evidence: Array, preset: Preset) -> Array:
 
 def with_incident_level(preset: Preset, episodes: Sequence[Array]) -> Preset:
     """Incidents open above any level that the clean episodes reached, as far as that still leaves them prompt."""
-    incidents, highest = preset.incidents, 0.0
-    for scores in episodes:
-        sums = np.cumsum([0, *incidents.increments(torch.from_numpy(scores), preset.threshold).tolist()])
-        highest = max(highest, float((sums - np.minimum.accumulate(sums)).max()))
+    incidents = preset.incidents
+    highest = max(incidents.highest_level(torch.from_numpy(scores), preset.threshold) for scores in episodes)
     prompt = SLOWEST_OPENING * (incidents.most_per_step - incidents.drain)
     opens_at = max(incidents.opens_at, min(INCIDENT_HEADROOM * highest, prompt))
     return replace(preset, incidents=replace(incidents, opens_at=opens_at))

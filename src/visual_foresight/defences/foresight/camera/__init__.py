@@ -1,0 +1,1 @@
+"""Finding, naming and repairing the faults of a camera."""

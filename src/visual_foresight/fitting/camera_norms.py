@@ -1,0 +1,210 @@
+"""Learning what is usual for a camera, from clean play and from harmless changes to it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.core.cameras import by_camera
+from visual_foresight.core.frames import Array
+from visual_foresight.core.progress import Budget
+from visual_foresight.core.scaling import reduction_for, shrunk
+from visual_foresight.defences.foresight.camera import timing
+from visual_foresight.defences.foresight.camera.alignment import LEAST_MISFIT
+from visual_foresight.defences.foresight.camera.check import CLEAR, CONCERNS
+from visual_foresight.defences.foresight.camera.norms import Norms
+from visual_foresight.defences.foresight.camera.optics import Pose
+from visual_foresight.defences.foresight.core import Core, Step
+from visual_foresight.defences.foresight.detectors import ActionsAndPixels
+from visual_foresight.defences.foresight.incidents import SummedEvidence
+from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation.episode import Episode
+from visual_foresight.evaluation.rollout import Transition, clean_actions, rollout, width_for
+from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.policies.absent import is_absent
+
+SAMPLE_VALUES, FEWEST_FRAMES = 8_000_000, 100  # kept of the survey's frames
+STRIPS = 12
+RANGE = (0.01, 0.99)  # the quantiles of a pixel that bound the scene
+HEADROOM, PLENTY = (
+    1.5,
+    10_000,
+)  # over what clean play reached; with fewer steps than that, limits are up to twice as high
+LEAST_DELAY, LEAST_UNRELATED, LEAST_REPLAY, LEAST_FOREIGN = 2.0, 4.0, 8, 1
+LONGEST_BRIDGE, USUAL_BRIDGE, FEWEST_BRIDGES = 16, 5, 8
+SLOWEST_DELAY = 100  # steps
+HARMLESS: tuple[tuple[str, Any], ...] = (("camera_noise", 2), ("jpeg", 90), ("brightness", 3), ("brightness", -3))
+# For a sure fault, and the least for each other kind of concern.
+LEAST_TOLERANCES = (0.5, 0.05, 1.0, 0.02, 0.2)
+OPENS_AT, CLEAN_SHARE, HARMLESS_SHARE = 9.0, 0.6, 0.4  # how near to an incident each kind of play may come
+
+
+def _played(core: Core, pool: EnvPool, budget: Budget, seed: int, **settings: Any) -> Iterator[tuple[Transition, Step]]:
+    steps, width = 0, settings.pop("width", width_for(budget))
+    for step in rollout(pool, core.policy, seeds_for("surveying", seed), defence=core, width=width, **settings):
+        assert isinstance(step.response, Step)
+        yield step, step.response
+        steps += len(step.episodes)
+        if budget.used(steps) >= 1:
+            return
+
+
+def survey(core: Core, pool: EnvPool, budget: Budget, seed: int) -> Norms:
+    """The scene, the noise and how far ahead the guard may predict. The limits are left open."""
+    spec, factor, rng = core.spec, reduction_for(core.spec), np.random.default_rng(seed)
+    most = max(FEWEST_FRAMES, SAMPLE_VALUES * factor**2 // math.prod(spec.frame_shape))
+    sample: list[list[Tensor]] = []  # a reservoir of frames beside their predictions, for each camera
+    noises, effects, seen = [], [], 0
+    for _, step in _played(core, pool, budget, seed):
+        context = step.context
+        pairs = torch.stack([context.rounded_frame, context.prediction], dim=1)
+        for pair, last in zip(pairs, context.last_frame, strict=True):
+            place, seen = len(sample) if seen < most else int(rng.integers(seen + 1)), seen + 1
+            if place < most:
+                sample[place : place + 1] = [[_bytes(shrunk(each, factor)) for each in by_camera(spec, pair)]]
+                noises.append([_noise(each) for each in by_camera(spec, (pair[0] - last)[None])])
+        if isinstance(core.preset.detector, ActionsAndPixels):
+            outputs = (core.policy.logits(each) for each in (context.unrestored_outputs[0], context.restored_outputs))
+            effects += torch.sub(*map(core.policy.meaning.preferences, outputs)).norm(dim=1).tolist()
+    cameras = len(spec.cameras)
+    return Norms(
+        maps=tuple(_maps(torch.stack(each)) for each in zip(*sample, strict=True)),
+        noise=tuple(np.quantile(noises, 0.1, axis=0).round(2).tolist()),
+        surprise=(LEAST_MISFIT,) * cameras,
+        misfits=((2 * LEAST_MISFIT,) * 2,) * cameras,
+        slight=((0.0,) * len(Pose._fields),) * cameras,
+        foreign=(math.inf,) * cameras,
+        repeats=(math.inf,) * cameras,
+        horizon=LONGEST_BRIDGE,
+        effect=float(np.mean(effects or [0])),
+        learning=True,
+    )
+
+
+def _bytes(frames: Tensor) -> Tensor:
+    return (frames * 255).round().byte().cpu()
+
+
+def _noise(change: Tensor) -> float:
+    """The standard deviation of each of two frames, from one of the strips that changed least between them."""
+    strips = sorted(float(each.square().mean()) for each in change.tensor_split(min(STRIPS, change.shape[2]), dim=2))
+    return 255 * math.sqrt(strips[1] / 2)
+
+
+def _maps(pairs: Tensor) -> Tensor:
+    frames, ranks = pairs[:, 0].sort(0).values, [round(each * (len(pairs) - 1)) for each in (0.5, *RANGE)]
+    gaps = pairs[:, 0].float() - frames[ranks[0]], pairs[:, 0].float() - pairs[:, 1]
+    return torch.cat([frames[ranks], torch.stack([each.square().mean(0).sqrt().round().byte() for each in gaps])])
+
+
+def with_horizon(core: Core, pool: EnvPool, budget: Budget, seed: int) -> Norms:
+    """Freeze the picture, and see for how many steps the prediction serves better than the stale frame."""
+    assert core.preset.norms
+    gains, bridges = np.zeros(LONGEST_BRIDGE + 1), 0
+    attacker = Attacker("stalling", size=LONGEST_BRIDGE, period=LONGEST_BRIDGE + 7)
+    for transition, step in _played(core, pool, budget, seed, attacker=attacker, driver=clean_actions, width=4):
+        assert step.context.camera
+        stalled = step.context.camera.stalled.amin(1).long().tolist()
+        if is_absent(core.policy):
+            frames = transition.clean[:, -core.spec.colours :], step.context.arrived_frame, step.context.restored_frame
+            stale, bridged = ((each - frames[0]).square().mean((1, 2, 3)) for each in frames[1:])
+        else:
+            outputs = transition.unguarded_outputs, transition.outputs
+            stale, bridged = (core.policy.action_loss(each, transition.clean_logits) for each in outputs)
+        for steps, gain in zip(stalled, (stale - bridged).tolist(), strict=True):
+            gains[min(steps, LONGEST_BRIDGE)] += gain * (0 < steps <= LONGEST_BRIDGE)
+        bridges += stalled.count(1)
+    return replace(
+        core.preset.norms, horizon=int(gains.cumsum().argmax()) if bridges >= FEWEST_BRIDGES else USUAL_BRIDGE
+    )
+
+
+class Limits:
+    """Follows clean play under norms that are still learning, and then sets their limits."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, list[Array]] = defaultdict(list)
+        self._concerns: dict[Episode, list[list[float]]] = defaultdict(list)
+
+    def note(self, transition: Transition, step: Step) -> None:
+        assert step.diagnosis
+        check, state = step.diagnosis.check, step.diagnosis.state
+        seen = {
+            "misfits": torch.stack([each.misfits for each in check.aligned], dim=1) * (check.age > 0)[:, None, None],
+            "poses": torch.stack([each.pose for each in check.aligned], dim=1).abs(),
+            "foreign": step.diagnosis.looks.spots * step.diagnosis.looks.is_local,
+            "repeats": check.stalled,
+            "pauses": (check.timeline.leaning > CLEAR) * check.before.stalled.amin(1),
+            "skips": (check.timeline.leaning < -CLEAR) * check.before.stalled.amin(1),
+            "delay": state.delays.rivals.amax(1),
+            "unrelated": state.delays.unrelated,
+            "replay": state.replays.runs.amax(1),
+        }
+        if (len(self._rows["delay"]) + 1) % 16 == 0:  # what a true delay would show is the mirror of this
+            history = step.context.restored_frame, check.timeline.prediction, check.frames, check.actions
+            seen["evidence"] = -timing.preferences(check.predict, check.factor, *history)[0][:, 1:5].mean(1)
+        for name, values in seen.items():
+            self._rows[name].append(values.float().numpy(force=True))
+        for episode, row in zip(transition.episodes, step.concerns.tolist(), strict=True):
+            self._concerns[episode].append(row)
+
+    def searches(self, norms: Norms) -> Norms:
+        """Searching is costly, so the misfits that start it are set early."""
+        misfits = np.concatenate(self._rows["misfits"])
+        limits = np.quantile(misfits, 0.98, axis=0).clip(2 * LEAST_MISFIT)
+        surprise = np.quantile(misfits[:, :, 0], 0.75, axis=0).clip(LEAST_MISFIT)
+        return replace(norms, misfits=tuple(map(tuple, limits.tolist())), surprise=tuple(surprise.tolist()))
+
+    def applied(self, norms: Norms) -> Norms:
+        rows = {name: np.concatenate(each) for name, each in self._rows.items()}
+        doubt = 2 - min(1, len(rows["delay"]) / PLENTY)
+
+        def limit(name: str, least: float = 0) -> Any:
+            return (doubt * np.maximum(HEADROOM * rows[name].max(0).astype(float), least)).tolist()
+
+        delay, gain = limit("delay", LEAST_DELAY), float(rows.get("evidence", np.zeros(1)).mean()) - timing.DRAIN
+        return replace(
+            self.searches(norms),
+            slight=tuple(map(tuple, limit("poses"))),
+            foreign=tuple(limit("foreign", LEAST_FOREIGN)),
+            repeats=tuple(limit("repeats")),
+            pauses=int(rows["pauses"].max()),
+            skips=int(rows["skips"].max()),
+            delay=delay,
+            unrelated=max(limit("unrelated", LEAST_UNRELATED), 1.5 * delay),
+            replay=limit("replay", LEAST_REPLAY),
+            delay_steps=round(delay / gain) if gain * SLOWEST_DELAY > delay else None,
+            learning=False,
+        )
+
+    def tolerances(self, core: Core, pool: EnvPool, budget: Budget, seed: int) -> tuple[float, ...]:
+        """The least for each kind of concern that keeps clean play and harmless changes well short of an incident."""
+        harmless: dict[Episode, list[list[float]]] = defaultdict(list)
+        for index, (name, size) in enumerate(HARMLESS):
+            part, attacker = budget.share_of_rest(1 / (len(HARMLESS) - index)), Attacker(name, size=size)
+            for transition, step in _played(core, pool, part, seed, attacker=attacker):
+                for episode, row in zip(transition.episodes, step.concerns.tolist(), strict=True):
+                    harmless[episode].append(row)
+        found = list(LEAST_TOLERANCES)
+        for episodes, share in ((self._concerns, CLEAN_SHARE), (harmless, HARMLESS_SHARE)):
+            for kind in range(1, len(CONCERNS)):
+                values = [torch.tensor(rows)[:, kind] for rows in episodes.values()]
+                found[kind] = _least_tolerance(core.preset.incidents, values, found[kind], share)
+        return tuple(found)
+
+
+def _least_tolerance(incidents: SummedEvidence, episodes: list[Tensor], least: float, share: float) -> float:
+    def is_enough(tolerance: float) -> bool:
+        return max(incidents.highest_level(each, tolerance) for each in episodes) <= share * incidents.opens_at
+
+    low, high = least, max(least, max(float(each.max()) for each in episodes) / incidents.drain)
+    while high > 1.02 * low and not is_enough(low):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return low if is_enough(low) else high
