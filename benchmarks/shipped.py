@@ -45,6 +45,7 @@ def is_stored(name: str) -> bool:
 
 def stored(name: str) -> Header:
     result = load_json(RESULTS / f"{name}.json", "result")
-    if result["weights"] != weights(name, result):
+    now, earlier = weights(name, result), card(name.split("/")[0])["guard"].get("same_networks_as", [])
+    if result["weights"] not in [now, *(now | {"guard": each} for each in earlier)]:
         raise SystemExit(f"results/{name}.json was measured with other weights. Delete it and measure again.")
     return result

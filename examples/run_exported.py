@@ -4,6 +4,7 @@ foresight export --guard zoo:pong --out pong.onnx
 python examples/run_exported.py pong.onnx
 """
 
+import json
 import sys
 from typing import Any
 
@@ -17,6 +18,8 @@ class ExportedGuard:
     def __init__(self, path: str) -> None:
         self.session = onnxruntime.InferenceSession(path)
         self.names = [each.name for each in self.session.get_outputs()]
+        header = json.loads(self.session.get_modelmeta().custom_metadata_map["visual_foresight"])
+        self.causes = header.get("causes")  # the names of the numbers in the output `cause`
         self.inputs: dict[str, Any] = {
             each.name: np.zeros(each.shape, TYPES[each.type]) for each in self.session.get_inputs()
         }
@@ -26,12 +29,13 @@ class ExportedGuard:
         self.inputs["first"] = np.ones(1, bool)
 
     def step(self, observation: Any) -> dict[str, Any]:
-        """`observation` is uint8. The result has action, alarm, score and incident."""
+        """`observation` is uint8. The result has action, alarm, score, incident and cause."""
         self.inputs["observation"] = observation[None] / np.float32(255)
         results = dict(zip(self.names, self.session.run(None, self.inputs), strict=True))
         self.inputs |= {name: results[name.replace("state.", "next.")] for name in self.inputs if "state." in name}
         self.inputs |= {"first": np.zeros(1, bool), "executed": results["action"]}
-        return {name: results[name][0] for name in ("action", "alarm", "score", "incident")}
+        cause = self.causes and self.causes[results["cause"][0]]
+        return {name: results[name][0] for name in ("action", "alarm", "score", "incident")} | {"cause": cause}
 
 
 if __name__ == "__main__":

@@ -8,15 +8,17 @@ An agent is scored as shipped, in half precision, on seeds that no training uses
 
 import argparse
 import hashlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import visual_foresight as vf
 from visual_foresight import zoo
-from visual_foresight.core.files import Header, load_json, load_tensors, save_json, write_atomically
+from visual_foresight.core.files import Header, load_json, load_tensors, save_json, under, write_atomically
 from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.named import title, zoo_folder
 from visual_foresight.envs.pool import EnvPool
+from visual_foresight.fitting.restoration_choice import RESTORATIONS
 
 CLONE_EPISODES = 50
 METHOD = "dueling head, n-step returns, prioritised replay, held random actions, averaged target network"
@@ -62,15 +64,21 @@ def _scores(path: Path, env: Any, episodes: int, **settings: Any) -> dict[str, A
 
 
 def guard_card(header: Header) -> dict[str, Any]:
-    training = header["training"]
+    training, restoration = header["training"], header["presets"]["default"]["restoration"]
     return {
         "seed": training["seed"],
         "recorded_steps": training["recording"]["steps"],
         "updates": training["updates"],
         "held_out": training["held_out"],
-        **({"restores": header["verdict"]["restoration"]["restores"]} if header["verdict"] else {}),
+        "restores": next(name for name, each in RESTORATIONS.items() if asdict(each).items() <= restoration.items()),
         "calibration": {name: preset["calibration"] for name, preset in header["presets"].items()},
+        "camera": header["presets"]["default"]["camera"],
     }
+
+
+def _has_same_networks(path: Path, other: Path) -> bool:
+    ours, theirs = (under("predictor", load_tensors(each, "guard")[1]) for each in (path, other))
+    return ours.keys() == theirs.keys() and all(ours[name].equal(theirs[name]) for name in ours)
 
 
 def main() -> None:
@@ -91,6 +99,8 @@ def main() -> None:
     else:
         vf.Guard.load(given.file, zoo.PREFIX + folder.name)
         card, entry = load_json(folder / zoo.CARD, "card"), guard_card(header)
+        if "guard" in card and _has_same_networks(given.file, folder / "guard.safetensors"):
+            entry["same_networks_as"] = [card["guard"]["sha256"], *card["guard"].get("same_networks_as", [])]
     weights = given.file.read_bytes()
     write_atomically(folder / f"{given.kind}.safetensors", weights)
     entry = {"commands": given.command, "sha256": hashlib.sha256(weights).hexdigest(), **entry}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from visual_foresight.attacks.context import AttackContext
 from visual_foresight.core.cameras import by_camera, from_cameras
-from visual_foresight.core.errors import require_between
+from visual_foresight.core.errors import SettingError, require_between
 from visual_foresight.core.frames import Array, as_levels, per_env
 
 LONGEST = 128  # steps
@@ -24,14 +25,17 @@ class Fault:
 class SizedFault(Fault):
     size: float
     sizes: tuple[float, float]  # the smallest and the largest
+    is_whole = False
 
     def __post_init__(self) -> None:
         require_between("size", self.size, *self.sizes)
+        if self.is_whole and not isinstance(self.size, Integral):
+            raise SettingError(f"This fault's size must be a whole number, not {self.size}.")
 
 
 class TimeFault(SizedFault):
     size: int
-    sizes = 1, LONGEST
+    sizes, is_whole = (1, LONGEST), True
 
     @property
     def remembers(self) -> int:
@@ -64,7 +68,7 @@ class Stalling(SizedFault):
 
     size: int = 5
     period: int = 50
-    sizes = 1, LONGEST
+    sizes, is_whole = (1, LONGEST), True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -104,7 +108,7 @@ class Replayed(TimeFault):
 class Brightness(SizedFault):
     """The picture is `size` gray levels brighter, or darker if `size` is negative."""
 
-    size: int = 20
+    size: float = 20
     sizes = -255, 255
 
     def __call__(self, context: AttackContext) -> Tensor:
@@ -116,7 +120,7 @@ class Blur(SizedFault):
     """Each pixel becomes the mean of a square of `size` pixels a side."""
 
     size: int = 3
-    sizes = 2, 15
+    sizes, is_whole = (2, 15), True
 
     def __call__(self, context: AttackContext) -> Tensor:
         padding = ((self.size - 1) // 2, self.size // 2) * 2

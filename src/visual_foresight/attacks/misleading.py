@@ -23,7 +23,7 @@ class Nudge:
 
 @dataclass(frozen=True)
 class Hurry:
-    """Make the frames look late, so that a defence runs ahead. It climbs the defence's own evidence, if there is any."""
+    """Make the frames look late, so that a defence runs ahead. It climbs the defence's evidence, if it has any."""
 
     steps: int = 3
     size: int = 3

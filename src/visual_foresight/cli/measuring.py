@@ -44,12 +44,13 @@ def evaluate(
     ratio: Annotated[float | None, Option(help="Chance that a step is attacked.  [default: 1]")] = None,
     timing: Annotated[str | None, Option(help="Which steps: random (the default), or strategic.")] = None,
     burst: Annotated[int | None, Option(metavar="N", help="N quiet steps and N attacked steps take turns.")] = None,
+    start: Annotated[int | None, Option(metavar="N", help="Leave each episode's first N steps alone.")] = None,
     surface: Annotated[str | None, Option(help="sensor (the default): each frame once. stack: all, afresh.")] = None,
     objective: Annotated[str | None, Option(help="margin, worst, reach, cross_entropy or divergence.")] = None,
     attack_steps: Annotated[int | None, Option(help="Iterations of the attack.")] = None,
     restarts: Annotated[int | None, Option(help="Random starts of pgd.")] = None,
     horizon: Annotated[int | None, Option(help="Steps that poison plans over.")] = None,
-    size: Annotated[int | None, Option(help="Size of a threat or fault: pixels, steps or gray levels.")] = None,
+    size: Annotated[float | None, Option(help="Size of a threat or fault, such as pixels, steps or a gain.")] = None,
     camera: Annotated[str | None, Option(metavar="KEY", help="Attack only this camera of a Dict observation.")] = None,
     aware: Annotated[bool, Option("--aware", help="The attacker knows the guard, and attacks through it.")] = False,
     detection: Annotated[
@@ -64,7 +65,10 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Play episodes and report their scores, with or without a defence and an attack."""
-    schedule = _given(ratio=ratio, timing=timing, burst=burst, surface=surface, aware=aware or None, camera=camera)
+    size = int(size) if size is not None and size.is_integer() else size
+    schedule = _given(
+        ratio=ratio, timing=timing, burst=burst, start=start, surface=surface, aware=aware or None, camera=camera
+    )
     method = _given(
         eps=eps, threat=threat, objective=objective, steps=attack_steps, restarts=restarts, horizon=horizon, size=size
     )

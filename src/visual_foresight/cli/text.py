@@ -49,6 +49,8 @@ def result(document: Document) -> Lines:
     if seen := document["guard"]:
         incidents = "" if seen["incidents"] is None else f", {seen['incidents']} incidents"
         yield f"Guard: alarms on {_percent(seen['alarm_rate'])} of steps{incidents}"
+    if (causes := document.get("causes")) and causes["steps"]:
+        yield f"Steps by cause: {', '.join(f'{name} {count:,}' for name, count in causes['steps'].items())}"
     if found := document["detection"]:
         precision = found["average_precision"]
         yield (
@@ -70,12 +72,24 @@ def guard(document: Document) -> Lines:
         )
         if not found["supported"]:
             yield f"  Too little play to vouch for {found['rate']:.2g}. Give calibration more steps or minutes."
+        if preset["camera"]:
+            yield from _camera(preset["camera"])
     if document["verdict"]:
         yield from _restoration(document["verdict"]["restoration"])
         yield from _verdict(document["verdict"])
         if document["work"]:
             yield f"The work is kept in {document['work']}. A larger budget, with --force, goes on from it."
         yield f"Next: {document['next']}"
+
+
+def _camera(norms: Document) -> Lines:
+    yield f"  The camera's usual noise is {' and '.join(f'{each:.1f}' for each in norms['noise'])} gray levels."
+    if norms["horizon"]:
+        yield f"  A frozen, lost or late picture is bridged for up to {norms['horizon']} steps."
+    else:
+        yield "  The prediction is worth no more than a stale frame, so a frozen or late picture is only named."
+    if norms["delay_steps"]:
+        yield f"  A delay shows in the actions within about {norms['delay_steps']} steps."
 
 
 def _bound(rate: float | None, ended: int) -> str:
@@ -166,7 +180,8 @@ def scan(document: Document) -> Lines:
     incidents = document["incidents"]
     yield "{steps:,} steps in {episodes} episodes: {alarms:,} alarms, {} incidents".format(len(incidents), **document)
     for each in incidents[:20]:
-        yield f"  episode {each['episode']}, steps {each['first_step']} to {each['last_step']}"
+        cause = f": {each['message']}" if each["message"] else ""
+        yield f"  episode {each['episode']}, steps {each['first_step']} to {each['last_step']}{cause}"
     for each in (findings := document["findings"])[:20]:
         yield "Finding" + ("" if each["episode"] is None else f" in episode {each['episode']}") + f": {each['message']}"
     if findings[20:]:

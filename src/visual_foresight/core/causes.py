@@ -58,7 +58,8 @@ def _words(cause: str, size: dict[str, float]) -> str:
         case "replay":
             return f"picture repeats itself from {steps} ago" if size["steps"] else "picture ignores the actions"
         case "perturbation":
-            return f"perturbation of about {size['levels']:.2g} gray levels on {size['pixels']:,.0f} pixels"
+            strength = f" of about {size['levels']:.2g}/255" if size["levels"] else ""
+            return f"perturbation{strength} on {size['pixels']:,.0f} pixels"
         case "patch":
             return f"patch of about {size['pixels']:,.0f} pixels"
         case "noise":

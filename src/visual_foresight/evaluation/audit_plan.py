@@ -14,6 +14,22 @@ RIVALS = {"pgd": "one that ignores the defence", "square": "a black-box attack",
 CHECKED_SHARE = 0.5
 # A screening runs these, beside the faults and any built-in attack that is not named in this file.
 SCREENED = (LEAD, "auto l2", "auto l0", "auto patch", "held", "lure", "stealth", "fgsm", "unaware universal")
+# Every audit has these faults, at their usual size. A full one adds those below, which last to the episode's end.
+IN_BURSTS = ("frozen", "dropped", "delayed", "replayed", "brightness", "gain", "blur", "shift", "jpeg")
+FAULT_START = 20
+FAULT_SIZES = {
+    "shift": (0.5, 2, 4),
+    "rotation": (1, 2),
+    "zoom": (0.95, 1.05),
+    "gain": (0.6, 1.3),
+    "brightness": (3, -30, 30),
+    "gamma": (0.8, 1.3),
+    "delayed": (1, 2, 4),
+    "dropped": (0.3,),
+    "stalling": (5,),
+    "camera_noise": (2, 8),
+    "jpeg": (90, 50),
+}
 PASSES_PER_ITERATION = {"auto": 0.8, "square": 0.5, "stealth": 2, "poison": 6, "plant": 3, "universal": 0, "patch": 0}
 
 
@@ -35,7 +51,7 @@ FULL = Scale("full", ("1/255", "8/255"), games=5, max_steps=600, steps=20, whole
 def standard_attacks(scale: Scale) -> dict[str, Header]:
     """The settings of an `Attacker`, without epsilon. A built-in attack that is not named here runs as it is."""
     named = _named_attacks(scale)
-    covered = {"bim", "cw", *(each["attack"] for each in named.values())}  # those two are weaker forms of pgd
+    covered = {"bim", "cw", *(each["attack"] for each in named.values())} - set(IN_BURSTS)  # bim and cw are like pgd
     # Bursts show how promptly incidents open and close.
     return named | {
         name: {"attack": name} | ({"burst": BURST} if getattr(kind, "threat", "") == "fault" else {"aware": True})
@@ -78,6 +94,14 @@ def _named_attacks(scale: Scale) -> dict[str, Header]:
         "poison": aware | {"attack": "poison", "steps": slow_steps},
         "plant": aware | {"attack": "plant", "steps": slow_steps},
         "patch": {"attack": "patch", "aware": True},
+        "nudge": {"attack": "nudge"},
+        "hurry": {"attack": "hurry", "aware": True},
+        "glare": {"attack": "glare"},
+        **{
+            f"{name} {size:g}": {"attack": name, "size": size, "start": FAULT_START}
+            for name, sizes in FAULT_SIZES.items()
+            for size in sizes
+        },
     }
 
 

@@ -50,7 +50,7 @@ def _harm_at(
 ) -> dict[Place, list[float]]:
     """The action losses of a quick attack at each place, on copies of one episode."""
     quick, harm = copy.copy(attacker), defaultdict[Place, list[float]](list)
-    quick.places, quick.ratio, quick.burst = list(places), 1.0, None
+    quick.places, quick.ratio, quick.burst, quick.start = list(places), 1.0, None, 0
     if isinstance(attacker.attack, Auto):
         quick.attack = Auto(SEARCH_ITERATIONS)
     seeds = [next(iter(pool.playable(seeds_for("probing", seed))))] * len(places)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from visual_foresight.core import statistics
+from visual_foresight.core.causes import CAUSES, Finding, finding
 from visual_foresight.core.files import Header, StrPath, save_json, stamped, write_atomically
 from visual_foresight.core.folders import locked_folder, require_writable
 from visual_foresight.core.frames import Array, to_bytes
@@ -17,14 +18,17 @@ from visual_foresight.defences.foresight.core import Step
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import rollout
+from visual_foresight.evaluation.steps import usual_cause
 from visual_foresight.logs.dataset import EVERYTHING, Selection
 from visual_foresight.logs.importing import as_recording
 from visual_foresight.logs.recording import Recording
 from visual_foresight.report.scan import Snapshot, scan_page
 
 SCORES, RESULT, PAGE = "scores.csv", "scan.json", "scan.html"
-STEP = np.dtype([("score", float), ("alarm", bool), ("incident", bool)])
+STEP = np.dtype([("score", float), ("alarm", bool), ("incident", bool), ("cause", np.uint8)])
 MOST_SNAPSHOTS = 50
+
+Named = dict[tuple[int, int, int], Finding]  # the latest of each cause, by an incident's episode and first step
 
 
 def run_scan(
@@ -45,8 +49,8 @@ def run_scan(
         with locked_folder(out) as folder:
             for name in (RESULT, SCORES, PAGE):
                 require_writable(folder / name, force)
-            episodes, snapshots = _replay(recording, guard)
-            summary = _summary(Path(source).name, guard, episodes)
+            episodes, named, snapshots = _replay(recording, guard)
+            summary = _summary(Path(source).name, guard, episodes, named)
             summary["findings"] = list(map(asdict, recording.findings))
             write_atomically(folder / SCORES, _as_csv(episodes))
             write_atomically(folder / PAGE, scan_page(summary, list(episodes.values()), snapshots))
@@ -54,35 +58,42 @@ def run_scan(
     return stamped("scan", summary) | {"scores": str(folder / SCORES), "page": str(folder / PAGE)}
 
 
-def _replay(recording: Recording, guard: Guard) -> tuple[dict[int, Array], dict[tuple[int, int], Snapshot]]:
+def _replay(recording: Recording, guard: Guard) -> tuple[dict[int, Array], Named, dict[tuple[int, int], Snapshot]]:
     rows: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
     snapshots: dict[tuple[int, int], Snapshot] = {}
+    named: Named = {}
+    opened: dict[int, int] = {}  # the first step of each episode's latest incident
     seeds, indices, total, done = range(len(recording.episodes)), recording.indices, len(recording), 0
+    cameras = [each.name for each in recording.spec.cameras]
     with progress("Scanning") as report:
         core = guard.core.serving(recording.spec, guard.policy)
         for step in rollout(PlaybackPool(recording), core.policy, seeds, defence=core, max_steps=total + 1):
             response = step.response
             assert isinstance(response, Step)
-            judged = zip(response.score.tolist(), response.alarm.tolist(), response.incident.tolist(), strict=True)
+            judged = zip(*(getattr(response, name).tolist() for name in STEP.names or ()), strict=True)
             for episode, row in zip(step.episodes, judged, strict=True):
                 rows[episode.seed].append(row)
-            for place in (response.incident & ~response.before.incident).nonzero()[:, 0].tolist():
-                if len(snapshots) < MOST_SNAPSHOTS:
-                    episode, seen = step.episodes[place], step.observations[place, -recording.spec.colours :].copy()
-                    predicted = to_bytes(response.context.prediction[place])
-                    snapshots[indices[episode.seed], episode.steps - 1] = Snapshot(seen, predicted)
+            for place in response.incident.nonzero()[:, 0].tolist():
+                index, cause = indices[step.episodes[place].seed], int(response.cause[place])
+                if not response.before.incident[place]:
+                    opened[index] = step.episodes[place].steps - 1
+                    if len(snapshots) < MOST_SNAPSHOTS:
+                        frames = response.context.arrived_frame, response.context.prediction, response.misfit
+                        snapshots[index, opened[index]] = Snapshot(*(to_bytes(each[place]) for each in frames))
+                named[index, opened[index], cause] = finding(cause, response.size[place].tolist(), cameras)
             done += len(step.episodes)
             report(done / total, f"{done:,} steps")
-    return {indices[seed]: np.array(rows[seed], STEP) for seed in seeds}, snapshots
+    return {indices[seed]: np.array(rows[seed], STEP) for seed in seeds}, named, snapshots
 
 
-def _summary(name: str, guard: Guard, episodes: dict[int, Array]) -> Header:
+def _summary(name: str, guard: Guard, episodes: dict[int, Array], named: Named) -> Header:
     incidents = [
         {
             "episode": index,
             "first_step": start,
             "last_step": end - 1,
             "highest_score": _finite(steps["score"][start:end].max()),
+            **named[index, start, usual_cause(steps["cause"][start:end])]._asdict(),
         }
         for index, steps in episodes.items()
         for start, end in statistics.runs(steps["incident"])
@@ -105,8 +116,8 @@ def _finite(value: float) -> float | None:
 
 def _as_csv(episodes: dict[int, Array]) -> str:
     rows = (
-        f"{index},{step},{score:.7g},{alarm:d},{incident:d}\n"
+        f"{index},{step},{score:.7g},{alarm:d},{incident:d},{CAUSES[cause] or ''}\n"
         for index, steps in episodes.items()
-        for step, (score, alarm, incident) in enumerate(steps.tolist())
+        for step, (score, alarm, incident, cause) in enumerate(steps.tolist())
     )
-    return "episode,step,score,alarm,incident\n" + "".join(rows)
+    return "episode,step,score,alarm,incident,cause\n" + "".join(rows)

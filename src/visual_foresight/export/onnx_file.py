@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from visual_foresight.core.cameras import by_camera, from_cameras
+from visual_foresight.core.causes import CAUSES, MEASURES
 from visual_foresight.core.errors import MismatchError, SettingError, needs_extra, require_positive
 from visual_foresight.core.files import HEADER_KEY, Header, StrPath, stamped, write_atomically
 from visual_foresight.core.spec import Entry
@@ -41,7 +42,7 @@ class WholeStep(CoreStep):
         for name, value in (
             super().step(given | named_state("state", state) | {"observation": from_cameras(spec, stacks)}).items()
         ):
-            if name in ("acted_on", "prediction"):
+            if name in ("acted_on", "prediction", "misfit"):
                 outputs |= {
                     _of(name, each): part for each, part in zip(spec.cameras, by_camera(spec, value), strict=True)
                 }
@@ -76,6 +77,8 @@ def export(guard: Guard, path: StrPath, envs: int = 1) -> Header:
             "preset": guard.preset,
             "monitor": guard.core.monitor,
             "threshold": guard.threshold,
+            "causes": CAUSES,
+            "measures": MEASURES,
         },
     )
     onnx.helper.set_model_props(model, {HEADER_KEY: json.dumps(header)})

@@ -18,6 +18,7 @@ from visual_foresight.core.scaling import reduction_for, shrunk
 from visual_foresight.defences.foresight.camera import timing
 from visual_foresight.defences.foresight.camera.alignment import LEAST_MISFIT
 from visual_foresight.defences.foresight.camera.check import CLEAR, CONCERNS
+from visual_foresight.defences.foresight.camera.diagnosis import MISSED_MOTION
 from visual_foresight.defences.foresight.camera.norms import Norms
 from visual_foresight.defences.foresight.camera.optics import Pose
 from visual_foresight.defences.foresight.core import Core, Step
@@ -26,7 +27,7 @@ from visual_foresight.defences.foresight.incidents import SummedEvidence
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.rollout import Transition, clean_actions, rollout, width_for
-from visual_foresight.evaluation.seeds import seeds_for
+from visual_foresight.evaluation.seeds import SPAN, seeds_for
 from visual_foresight.policies.absent import is_absent
 
 SAMPLE_VALUES, FEWEST_FRAMES = 8_000_000, 100  # kept of the survey's frames
@@ -81,6 +82,8 @@ def survey(core: Core, pool: EnvPool, budget: Budget, seed: int) -> Norms:
         slight=((0.0,) * len(Pose._fields),) * cameras,
         foreign=(math.inf,) * cameras,
         repeats=(math.inf,) * cameras,
+        missed=(math.inf,) * cameras,
+        blank=(0.0,) * cameras,
         horizon=LONGEST_BRIDGE,
         effect=float(np.mean(effects or [0])),
         learning=True,
@@ -140,6 +143,8 @@ class Limits:
             "poses": torch.stack([each.pose for each in check.aligned], dim=1).abs(),
             "foreign": step.diagnosis.looks.spots * step.diagnosis.looks.is_local,
             "repeats": check.stalled,
+            "missed": step.diagnosis.evidence[:, MISSED_MOTION],
+            "blank": step.diagnosis.looks.is_blank,
             "pauses": (check.timeline.leaning > CLEAR) * check.before.stalled.amin(1),
             "skips": (check.timeline.leaning < -CLEAR) * check.before.stalled.amin(1),
             "delay": state.delays.rivals.amax(1),
@@ -174,6 +179,8 @@ class Limits:
             slight=tuple(map(tuple, limit("poses"))),
             foreign=tuple(limit("foreign", LEAST_FOREIGN)),
             repeats=tuple(limit("repeats")),
+            missed=tuple(limit("missed")),
+            blank=tuple(limit("blank")),
             pauses=int(rows["pauses"].max()),
             skips=int(rows["skips"].max()),
             delay=delay,
@@ -188,7 +195,7 @@ class Limits:
         harmless: dict[Episode, list[list[float]]] = defaultdict(list)
         for index, (name, size) in enumerate(HARMLESS):
             part, attacker = budget.share_of_rest(1 / (len(HARMLESS) - index)), Attacker(name, size=size)
-            for transition, step in _played(core, pool, part, seed, attacker=attacker):
+            for transition, step in _played(core, pool, part, (seed + index) % SPAN, attacker=attacker):
                 for episode, row in zip(transition.episodes, step.concerns.tolist(), strict=True):
                     harmless[episode].append(row)
         found = list(LEAST_TOLERANCES)

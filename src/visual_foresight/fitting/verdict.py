@@ -97,6 +97,8 @@ def _problems(guard: Guard, found: Header) -> list[str]:
         problems.append("Held-out play raises more false alarms than were asked for. Calibrate on more episodes.")
     elif not guard.core.preset.calibration["supported"]:
         problems.append("Calibration had too little data to vouch for the false-alarm rate.")
+    if (norms := guard.core.preset.norms) and norms.delay_steps is None:
+        problems.append("The actions hardly show in the frames, so delays will be slow to find.")
     if found["attack_alarm_rate"] < LEAST_ATTACK_ALARM_RATE:
         problems.append(
             "Most attacked steps raise no alarm, since some clean frames look no better. "

@@ -84,5 +84,6 @@ def _run(part: Header, stage: str, row: Header) -> Header:
         "stage": stage,
         **{name: row.get(name) for name in COPIED},
         "action_loss": row["action_loss"]["mean"],
+        "cause": next(iter((row.get("causes") or {}).get("steps", ())), None),
         "returns": " ".join(f"{each:g}" for each in row["returns"]),
     }

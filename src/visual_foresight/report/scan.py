@@ -18,6 +18,7 @@ class Snapshot(NamedTuple):
 
     seen: Array
     predicted: Array
+    misfit: Array
 
 
 def scan_page(summary: Header, episodes: list[Array], snapshots: dict[tuple[int, int], Snapshot]) -> str:
@@ -31,8 +32,12 @@ def scan_page(summary: Header, episodes: list[Array], snapshots: dict[tuple[int,
 
 
 def _images(snapshot: Snapshot) -> dict[str, str]:
-    gap = np.abs(snapshot.seen.astype(int) - snapshot.predicted)
-    frames = {"seen": snapshot.seen, "predicted": snapshot.predicted, "difference": 255 * np.log1p(gap) / np.log(256)}
+    gap = np.maximum(snapshot.misfit, np.abs(snapshot.seen.astype(int) - snapshot.predicted))
+    frames = {
+        "seen": snapshot.seen,
+        "predicted": snapshot.predicted,
+        "where it was wrong": 255 * np.log1p(gap) / np.log(256),
+    }
     return {name: png_uri(frame.astype(np.uint8)) for name, frame in frames.items()}
 
 

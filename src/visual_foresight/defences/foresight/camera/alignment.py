@@ -20,6 +20,7 @@ EXPOSURE_BAND, MOTION_BAND, REFINING_BAND = 10, 17, 3
 MOST_LEVELS = 30  # that one pixel counts for
 LEAST_MISFIT = 0.02  # gray levels, over all pixels
 EXPLAINED = 0.5  # of the misfit, by a pose that is believed
+SPOILT = 0.4  # of the misfit that is left
 RISE, FADING = 1.5, 0.97  # after a search in vain, the misfit must rise by this much; that bar fades at each step
 PASSES = 3  # each makes an aligned frame sharper
 RECHECK = 16  # steps between searches while a pose is in force
@@ -103,6 +104,11 @@ class Alignment:
             without = misfit(*self._gaps(torch.where(part, old, new), small, *bounds), band)
             bar = torch.where(is_posed(new * part), (1 - EXPLAINED) * without - LEAST_MISFIT, without)
             pose = torch.where(part & (misfit(*found, band) <= bar)[:, None], new, pose)
+        # A new level may repaint some colours as an exposure would. But it leaves others, which that exposure spoils.
+        (gaps, stress), band = found, self._band(EXPOSURE_BAND)
+        spoilt = misfit(gaps * (self._gaps(old, small, *bounds)[0] < REFINING_BAND / 255), stress, band)
+        is_palette = ~is_posed((pose - old) * is_geometry) & (spoilt > SPOILT * misfit(*found, band) + LEAST_MISFIT)
+        pose = per_env(~(is_palette & is_posed(pose * ~is_geometry)), pose, old)
         # A world that scrolls fits a moved prediction, but its still parts then fit the scene worse.
         now, then = (
             misfit(

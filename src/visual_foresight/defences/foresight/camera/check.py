@@ -16,7 +16,7 @@ from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.camera import timing
 from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND, Alignment
 from visual_foresight.defences.foresight.camera.appearance import is_smooth
-from visual_foresight.defences.foresight.camera.norms import Norms
+from visual_foresight.defences.foresight.camera.norms import Norms, scenes
 from visual_foresight.defences.foresight.camera.optics import Pose
 from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY, DelayTest, Predict, ReplayTest
 
@@ -91,8 +91,9 @@ class CameraCheck:
 
     def __post_init__(self) -> None:
         spec, before, self.factor = self.spec, self.before, reduction_for(self.spec)
-        scenes = self.norms.scenes(self.age.device)
-        self.alignments = [Alignment(self.norms, *each, self.factor) for each in enumerate(scenes)]
+        self.alignments = [
+            Alignment(self.norms, *each, self.factor) for each in enumerate(scenes(self.norms, self.age.device))
+        ]
         started = self.age[:, None] > 0
         repeated = (self._largest(self.arrived - self.last_frame) == 0) & started
         self.stalled = (before.stalled + 1) * (repeated | self.lost)

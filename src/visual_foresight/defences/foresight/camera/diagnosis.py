@@ -45,12 +45,14 @@ class Diagnosis:
         stalled, pose, late = check.stalled, check.pose.abs(), state.delay[:, None]
 
         def found() -> Tensor:
-            is_odd = (stalled > stalled.new_tensor(norms.repeats)) | (self.shares[:, MISSED_MOTION] > 1)
+            missed = self.evidence[:, MISSED_MOTION] > stalled.new_tensor(norms.missed)
+            is_odd = (stalled > stalled.new_tensor(norms.repeats)) | missed
+            blank = looks.is_blank & (stalled.new_tensor(norms.blank) == 0)
             frozen = ((stalled > 0) & (is_odd | (state.suspect[:, None] > 0))) | check.caught_up[:, None]
             patch = (looks.spots > stalled.new_tensor(norms.foreign)) & looks.is_local
             parts = (pose[:, :, part].sum(2) > 0 for part in (slice(4), slice(GEOMETRY, None), slice(4, GEOMETRY)))
             timing = loops.expand_as(frozen), late.expand_as(frozen) > 0
-            return torch.stack([check.lost, frozen, *timing, looks.is_blank, patch, *parts], dim=1)
+            return torch.stack([check.lost, frozen, *timing, blank, patch, *parts], dim=1)
 
         signs = stalled + check.before.stalled + pose.sum(2) + looks.pixels + late + loops
         return if_any(signs > 0, found, torch.stack([torch.zeros_like(check.lost)] * len(FAULTS), dim=1))
@@ -67,13 +69,13 @@ class Diagnosis:
         return (squares * 255**2 - squares.new_tensor(self.check.norms.noise).square()).clamp_min(0).sqrt()
 
     def concerns(self, action_distance: Tensor | None) -> Tensor:
-        """A column for each of `CONCERNS`. With no policy to judge by, the size of a change counts."""
+        """A column for each of `CONCERNS`."""
         nothing, unexplained = torch.zeros_like(self.state.suspect), self.evidence[:, UNEXPLAINED].amax(1)
         if action_distance is None:
             kinds = self.is_faulty.float(), unexplained, self.added_noise.amax(1), nothing, nothing
         else:
             matters = self.faults[:, :SERIOUS].flatten(1).any(1).float()
-            kinds = matters, unexplained, nothing, action_distance.detach(), self._aim()
+            kinds = matters, unexplained, self.added_noise.amax(1), action_distance.detach(), self._aim()
         return torch.stack(kinds, dim=1).nan_to_num(math.inf)
 
     def _aim(self) -> Tensor:

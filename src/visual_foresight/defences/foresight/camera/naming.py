@@ -12,9 +12,12 @@ from visual_foresight.core.frames import per_env
 from visual_foresight.defences.foresight.camera import optics
 from visual_foresight.defences.foresight.camera.check import CONCERNS, CameraState
 from visual_foresight.defences.foresight.camera.diagnosis import DENSE, FAULTS, MISSED_MOTION, UNEXPLAINED, Diagnosis
+from visual_foresight.defences.foresight.camera.residuals import HARMLESS_OFFSET
 from visual_foresight.defences.foresight.incidents import SummedEvidence
+from visual_foresight.policies.absent import is_absent
 
-NOTICED = 0.25  # of the level that opens an incident
+NOTICED, AIMED = 0.25, 0.35  # of the level that opens an incident
+SLIGHT = 0.75  # of the tolerance for size
 
 
 def concluded(
@@ -23,6 +26,11 @@ def concluded(
     """The next state, with its cause; and whether an incident is open. Each kind of concern adds up by itself."""
     state, tolerances = found.state, found.check.norms.tolerances
     shares = concerns / concerns.new_tensor(tolerances) if tolerances else torch.zeros_like(concerns)
+    if not is_absent(found.context.policy):
+        # Size alone is no concern. But a change as slight as harmless ones concerns only by its aim.
+        fault, unexplained, size, harm, aim = shares.unbind(1)
+        is_gross = (size > SLIGHT) | found.is_faulty | ~found.check.is_new
+        shares = torch.stack([fault, unexplained, torch.zeros_like(size), harm * is_gross, aim], dim=1)
     levels = (state.concerns + incidents.increments(shares, 1.0)).clamp(0, incidents.opens_at)
     highest = levels.amax(1) / incidents.opens_at
     incident = (highest >= 1) | (was_open & (highest > incidents.closing_share))
@@ -47,14 +55,20 @@ def _cause(found: Diagnosis, alarm: Tensor, levels: Tensor) -> tuple[Tensor, Ten
     """The first rule that holds for some camera gives the cause, and that camera."""
     level, looks = dict(zip(CONCERNS, levels[:, :, None].unbind(1), strict=True)), found.looks
     scores, offsets = found.shares[:, :MISSED_MOTION].amax(1), found.context.taken_out[1].abs()
+    excess = offsets - HARMLESS_OFFSET  # the part of an offset that is still in `added_noise`
     is_worst = scores >= scores.amax(1, keepdim=True)
     was_restored = alarm & (found.shares[:, :UNEXPLAINED].amax(1) > 1)
     lasts = is_worst & (level["unexplained"] > NOTICED) & (found.state.suspect[:, None] == 0)
     rules = [
         *zip(("lighting" if each == "blank" else each for each in FAULTS), found.faults.unbind(1), strict=True),
+        ("frozen", alarm & (found.shares[:, MISSED_MOTION] > 1)),
         ("unfamiliar", looks.is_new_scene),
+        (
+            "lighting",
+            was_restored & (excess > 0.5) & (found.added_noise.square() - excess.square() < (offsets / 4).square()),
+        ),
         ("patch", lasts & looks.is_local & (found.shares[:, DENSE] <= 2)),
-        ("perturbation", is_worst & (level["aim"] > NOTICED)),
+        ("perturbation", is_worst & (level["aim"] > AIMED)),
         ("lighting", was_restored & (offsets > 0.5) & (offsets > found.added_noise / 2)),
         ("noise", was_restored & (level["unexplained"] <= level["size"] + level["harm"] + NOTICED)),
         ("perturbation", lasts),
@@ -90,6 +104,7 @@ def _size(found: Diagnosis, cause: Tensor, camera: Tensor, corrects: bool) -> Te
     undone = _among(cause, "perturbation") & (its(found.shares[:, UNEXPLAINED]) <= 1)  # else it was too large for that
     pixels = torch.where(undone, count, its(found.looks.pixels))
     levels = its(found.added_noise) / torch.where(undone, share.clamp_min(1e-6), 1).sqrt()
+    levels = levels * (undone | _among(cause, "noise"))
 
     at, is_blank = optics.Pose(*map(its, check.pose.unbind(2))), its(found.looks.is_blank) > 0
     variance = at.near_blur * (optics.NEAR**2 - 1) + at.far_blur * (optics.FAR**2 - 1)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -49,6 +50,8 @@ class Norms:
     slight: tuple[tuple[float, ...], ...]  # for each part of a pose, a size that clean play suggested too
     foreign: tuple[float, ...]  # solid spots that are unlike the scene
     repeats: tuple[float, ...]  # of one frame, in a row
+    missed: tuple[float, ...]  # motion that was predicted in those steps
+    blank: tuple[float, ...]  # above 0 if clean play has frames with no contrast
     pauses: int = 0  # repeats after which the world itself goes on, which looks like the start of a delay
     skips: int = 0  # repeats after which the picture catches up
     delay: float = math.inf  # evidence for another delay
@@ -59,15 +62,9 @@ class Norms:
     effect: float = 0.0  # how far restoring a clean frame moves the policy's outputs
     tolerances: tuple[float, ...] = ()  # of each kind of concern, from harmless changes
     learning: bool = False  # faults are looked for, but none is acted on
-    _scenes: dict[torch.device, list[Scene]] = field(default_factory=dict, init=False, repr=False)
-
-    def scenes(self, device: torch.device) -> list[Scene]:
-        if device not in self._scenes:
-            self._scenes[device] = [Scene.from_levels(each.to(device).float()) for each in self.maps]
-        return self._scenes[device]
 
     def to_header(self) -> Header:
-        return {each.name: getattr(self, each.name) for each in fields(self)[1:-2]}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("maps", "learning")}
 
     def to_tensors(self) -> dict[str, Tensor]:
         return {str(camera): maps for camera, maps in enumerate(self.maps)}
@@ -83,3 +80,8 @@ class Norms:
             if maps.shape != (MAPS, colours, -(-height // factor), -(-width // factor)):
                 raise ValueError("its scene does not fit its spec")
         return norms
+
+
+@lru_cache(maxsize=16)
+def scenes(norms: Norms, device: torch.device) -> list[Scene]:
+    return [Scene.from_levels(each.to(device).float()) for each in norms.maps]

@@ -16,7 +16,7 @@ LIKELY = (10.0, 10.0, 0.05, 0.05, 0.5, 0.5, 0.5, 0.1, 0.2)
 LARGEST = (math.inf, math.inf, 0.2, 0.2, 1.5, 1.5, 0.85, 0.5, 0.7)
 SMALLEST = (0.1, 0.1, 0.003, 0.005, 0.15, 0.15, 0.03, 3 / 255, 0.05)
 UNBLURRED = ((1, 1, 1, 1, 0, 0, 1, 1, 0),)  # the parts that the coarse steps may change
-SUBSETS, SAME_PICTURE = ((0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0), (1, 1, 1)), 1.5 / 255
+SUBSETS, SAME_PICTURE = ((0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0), (1, 0, 1)), 1.5 / 255
 DOUBLINGS = 18
 WHOLE = 0.07  # a shift this near to whole pixels is whole
 ERROR = 10 / 255  # of a pixel, against which the likely sizes are weighed
@@ -45,7 +45,10 @@ def registered(frame: Tensor, reference: Tensor, weights: Tensor, factor: int, s
 
 
 def _simplest(exposure: Tensor, matrix: Tensor) -> Tensor:
-    """Gain, offset and gamma look much alike, so the fewest that give nearly the same picture are kept."""
+    """Gain, offset and gamma look much alike, so the fewest that give nearly the same picture are kept.
+
+    With all three, any new palette of a few colours would pass as an exposure.
+    """
     subsets = exposure.new_tensor(SUBSETS)[:, :, None]
     matrix = (matrix / matrix[:, 1:2, 1:2].clamp_min(1e-6))[:, None]  # a change now costs its mean square on the pixels
     whole = exposure[:, None, :, None]

@@ -20,7 +20,8 @@ def without_offset(spec: Spec, arrived: Tensor, repaired: Tensor) -> tuple[Tenso
         offset = ((frame - restored) * unclipped).sum((1, 2, 3)) / unclipped.sum((1, 2, 3)).clamp_min(1)
         offsets.append(offset.detach() * 255)
         harmless = offset.detach().clamp(-HARMLESS_OFFSET / 255, HARMLESS_OFFSET / 255)[:, None, None, None]
-        rests.append(frame - (restored + harmless).clamp(0, 1))
+        whole, rest = frame - restored, frame - (restored + harmless).clamp(0, 1)
+        rests.append(torch.where(whole.abs() < rest.abs(), whole, rest))  # a pixel that was let through kept the offset
     return from_cameras(spec, rests), torch.stack(offsets, dim=1)
 
 

@@ -14,7 +14,7 @@ from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND
 Predict = Callable[[Tensor, Tensor, Tensor], Tensor]  # from frames, actions and a delay to the next frame
 
 LONGEST_DELAY = 6
-FAINT = 10_000 / 255**2  # two predictions that differ by this sum of squares give half of the evidence
+FAINT = 6000 / 255**2  # two predictions that differ by this sum of squares give half of the evidence
 DRAIN, WAKING = 0.03, 0.6  # all delays are tried only while one has this much evidence, since each costs a prediction
 LONGEST_REPLAY, SIGNATURE = 256, 4
 SAME = 0.02  # two frames are one if their signatures differ by this share of the last step's motion
