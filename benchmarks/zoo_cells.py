@@ -48,7 +48,6 @@ UNAWARE_ATTACKS: dict[str, Header] = {
     "fgsm-1": {"attack": "fgsm", "eps": "1/255"},
     "sparse-8": {"attack": "sparse", "eps": "8/255", "objective": "margin", "steps": 5},
 }
-BURSTS: dict[str, Header] = {"fgsm-1": FGSM, "frozen": {"attack": "frozen"}}
 SHORT_GAMES: Header = {"episodes": 5, "max_steps": 1000}
 STALLED_STEPS = 6000  # under attack, some undefended games of Seaquest go on far longer
 MANY_GAMES = dict.fromkeys(GAMES, 35) | {"chopper_command": 200, "ms_pacman": 200}  # their games are short
@@ -91,8 +90,6 @@ def cells_of(game: str) -> Cells:
     cells |= {f"{label}_default": partial(play, setting, "default", attack) for label, attack in on_default.items()}
     for label, attack in UNAWARE_ATTACKS.items():
         cells[f"detection_{label}"] = partial(detection, setting, attack, **SHORT_GAMES)
-    for label, attack in BURSTS.items():
-        cells[f"bursts_{label}"] = partial(play, setting, "default", attack | {"burst": 50}, **SHORT_GAMES)
     return cells
 
 

@@ -5,7 +5,7 @@ from itertools import product
 from formatting import percent, score, table, title
 from sharing import RESULTS
 from shipped import AUDITED, CLONED, GAMES, TITLES, audited, card, stored
-from zoo_cells import BURSTS, UNAWARE_ATTACKS
+from zoo_cells import UNAWARE_ATTACKS
 from zoo_measures import DETECTORS
 
 from visual_foresight import zoo
@@ -13,13 +13,11 @@ from visual_foresight.core.files import Header, load_json
 from visual_foresight.report.audit_figures import TITLES as TITLES_OF_DEFENCES
 from visual_foresight.report.leaderboard import leaderboard
 
-ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255", "frozen": "Frozen sensor"}
+ATTACK_TITLES = {"fgsm-1": "FGSM at 1/255", "sparse-8": "Sparse at 8/255"}
 
 
 def _screened(game: str) -> dict[tuple[str, str], Header]:
-    """A game that has no audit has only a stored screening, of which the faults are shown."""
-    found = audited(game) if game in AUDITED else stored(f"{game}/screening-8")
-    return {(row["attack"], row["defence"]): row for row in found["screening"]["rows"]}
+    return {(row["attack"], row["defence"]): row for row in audited(game)["screening"]["rows"]}
 
 
 def _losses(rows: dict[tuple[str, str], Header], attack: str, defence: str) -> str:
@@ -60,38 +58,6 @@ def checks() -> str:
     ]
     passed = f"{len(found) - len(failed)} of the {len(found)} checks on the attacker pass."
     return passed + (" These fail:\n\n" + "".join(failed) if failed else "\n")
-
-
-def faults() -> str:
-    def cell(rows: dict[tuple[str, str], Header], fault: str) -> str:
-        if (fault, "default") not in rows:
-            return "not run"
-        opened = "{opened_promptly} of {onsets}".format(**rows[fault, "default"]["bursts"])
-        return f"{_losses(rows, fault, 'default')}; {opened}"
-
-    titles = TITLES | AUDITED
-    games = [_screened(game) for game in titles]
-    rows = [
-        [f"{fault} {row['settings'].get('size', '')}".strip(), *(cell(each, fault) for each in games)]
-        for (fault, defence), row in games[0].items()
-        if row["settings"]["burst"] and defence == "default"
-    ]
-    return table(["Fault and size", *titles.values()], rows)
-
-
-def incidents() -> str:
-    shown = {
-        "opened within 10 steps": "{opened_promptly} of {onsets}",
-        "closed within 20": "{closed_promptly} of {ends}",
-    }
-    rows = [
-        [
-            f"{ATTACK_TITLES[attack]}: {words}",
-            *(counts.format(**stored(f"{game}/bursts_{attack}")["bursts"]) for game in GAMES),
-        ]
-        for attack, (words, counts) in product(BURSTS, shown.items())
-    ]
-    return table(["Incidents", *TITLES.values()], rows)
 
 
 def false_alarms() -> str:

@@ -99,8 +99,9 @@ def main() -> None:
     else:
         vf.Guard.load(given.file, zoo.PREFIX + folder.name)
         card, entry = load_json(folder / zoo.CARD, "card"), guard_card(header)
-        if "guard" in card and _has_same_networks(given.file, folder / "guard.safetensors"):
-            entry["same_networks_as"] = [card["guard"]["sha256"], *card["guard"].get("same_networks_as", [])]
+        old: Any = card.get("guard")
+        if old and _has_same_networks(given.file, folder / "guard.safetensors"):
+            entry["same_networks_as"] = [old["sha256"], *old.get("same_networks_as", [])]
     weights = given.file.read_bytes()
     write_atomically(folder / f"{given.kind}.safetensors", weights)
     entry = {"commands": given.command, "sha256": hashlib.sha256(weights).hexdigest(), **entry}

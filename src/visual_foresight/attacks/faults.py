@@ -168,7 +168,7 @@ def _moved(context: AttackContext, down: float = 0, right: float = 0, degrees: f
     def move(image: Array) -> Array:
         height, width = image.shape[:2]
         matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), -degrees, zoom)
-        matrix[:, 2] += right, down
+        matrix = matrix + np.array([[0, 0, right], [0, 0, down]])
         return cv2.warpAffine(image, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
 
     return _each_image(context, move)

@@ -36,7 +36,7 @@ def only_for(flags: Tensor, work: Callable[..., Tree], inputs: tuple[Any, ...], 
         found = work(*pytree.tree_map(lambda each: each[rows], inputs))
         return pytree.tree_map(lambda old, new: old.index_copy(0, rows, new), otherwise, found)
 
-    return cast(Tree, if_any(flags, merged, otherwise))
+    return if_any(flags, merged, otherwise)
 
 
 class _Branch(torch.autograd.Function):

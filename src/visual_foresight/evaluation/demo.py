@@ -14,8 +14,8 @@ from visual_foresight.core.files import StrPath, load_json, save_json, stamped, 
 from visual_foresight.core.folders import require_writable
 from visual_foresight.core.frames import to_bytes
 from visual_foresight.core.progress import quiet
-from visual_foresight.defences.foresight.core import Step
 from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.defences.foresight.step import Step
 from visual_foresight.envs.named import own_name, title, zoo_folder
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.rollout import Transition

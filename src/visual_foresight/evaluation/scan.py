@@ -14,8 +14,8 @@ from visual_foresight.core.files import Header, StrPath, save_json, stamped, wri
 from visual_foresight.core.folders import locked_folder, require_writable
 from visual_foresight.core.frames import Array, to_bytes
 from visual_foresight.core.progress import progress
-from visual_foresight.defences.foresight.core import Step
 from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.defences.foresight.step import Step
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import rollout
 from visual_foresight.evaluation.steps import usual_cause

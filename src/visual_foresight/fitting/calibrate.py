@@ -19,11 +19,12 @@ from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import Budget, progress
 from visual_foresight.core.scaling import reduced, reduction_for
 from visual_foresight.defences.foresight import thresholds
-from visual_foresight.defences.foresight.core import Core, Step
+from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionDistance
 from visual_foresight.defences.foresight.file import GuardFile, Probes, require_same_game
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.defences.foresight.presets import Preset, presets_without_policy, standard_presets
+from visual_foresight.defences.foresight.step import Step
 from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
 from visual_foresight.envs.pool import EnvPool, EnvSource
 from visual_foresight.evaluation.defending import clean_sample

@@ -21,9 +21,10 @@ from visual_foresight.defences.foresight.camera.check import CLEAR, CONCERNS
 from visual_foresight.defences.foresight.camera.diagnosis import MISSED_MOTION
 from visual_foresight.defences.foresight.camera.norms import Norms
 from visual_foresight.defences.foresight.camera.optics import Pose
-from visual_foresight.defences.foresight.core import Core, Step
+from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionsAndPixels
 from visual_foresight.defences.foresight.incidents import SummedEvidence
+from visual_foresight.defences.foresight.step import Step
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.episode import Episode
 from visual_foresight.evaluation.rollout import Transition, clean_actions, rollout, width_for

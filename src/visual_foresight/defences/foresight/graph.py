@@ -12,7 +12,8 @@ from visual_foresight.core.branching import with_branches
 from visual_foresight.core.errors import MismatchError, needs_extra
 from visual_foresight.core.observations import Others, placeholders
 from visual_foresight.core.protocols import leaves, map_rows
-from visual_foresight.defences.foresight.core import Core, State, StepOutput
+from visual_foresight.defences.foresight.core import Core
+from visual_foresight.defences.foresight.step import State, StepOutput
 from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.onnx_policy import open_session
 

@@ -228,7 +228,7 @@ class Guard:
                 One that was fitted without a policy takes any, or none.
             preset: "default", or "paper" for the paper's method.
             monitor: Raise alarms, but never change an action.
-            runtime: "torch", or "onnx", which is faster on a CPU and takes a second or two to start.
+            runtime: "torch", or "onnx", which is faster on a CPU and takes several seconds to start.
             threads: The thread count of both runtimes. Torch's holds for the whole process.
             sample: Draw each action from the policy's distribution. Unless it is given, the guard samples if it was
                 fitted so, or if the policy was loaded so.

@@ -1,7 +1,7 @@
 """One step's check of the cameras: what time the frame shows, and how it must be moved to fit."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -135,21 +135,17 @@ class CameraCheck:
     ) -> Timeline:
         """After a stall, the picture has caught up or runs on late. A late one may catch up at any step."""
         other = self.predict(frames, actions, delay)
-        parts = zip(
-            *(by_camera(self.spec, each.detach()) for each in (arrived, (held.prediction + other) / 2)), strict=True
-        )
-        frame = [
-            align.undone(pose[:, align.camera], *each, passes=1)
-            for align, each in zip(self.alignments, parts, strict=True)
+        sides = by_camera(self.spec, arrived.detach()), by_camera(self.spec, (held.prediction + other).detach() / 2)
+        parts = [
+            align.undone(pose[:, align.camera], frame, guess, 1)
+            for align, frame, guess in zip(self.alignments, *sides, strict=True)
         ]
-        leaning = timing.preference(from_cameras(self.spec, frame), held.prediction, other, self.factor)[0].detach()
-        switches = leaning > CLEAR
+        leaning = timing.preference(from_cameras(self.spec, parts), held.prediction, other, self.factor)[0].detach()
         # The world's own pauses look the same, and so does a stall whose repeats went into the history.
-        is_sure = (delay - held.delay > self.norms.pauses) & (
-            delay - held.delay <= self.norms.horizon * (not self.norms.learning)
-        )
-        delay = torch.where(is_sure, delay, torch.minimum(delay, held.delay))
-        return Timeline(*map(lambda new, old: per_env(switches, new, old), (frames, other, delay), held[:3]), leaning)
+        later, longest = delay - held.delay, 0 if self.norms.learning else self.norms.horizon
+        delay = torch.where((later > self.norms.pauses) & (later <= longest), delay, torch.minimum(delay, held.delay))
+        chosen = partial(per_env, leaning > CLEAR)
+        return Timeline(chosen(frames, held.frames), chosen(other, held.prediction), chosen(delay, held.delay), leaning)
 
     def smooth_cameras(self) -> list[Tensor]:
         return [
@@ -214,11 +210,9 @@ class CameraCheck:
         step = restored.detach(), timeline.prediction.detach(), timeline.frames.detach(), self.actions
         inputs = before.delays, timeline.delay, self.age, surprised, *step
         delays = only_for(self.is_new & (self.age > 0), test, inputs, before.delays)
-        hinted = (
-            torch.arange(1, LONGEST_DELAY + 2, device=self.age.device)
-            == (before.other_delay * (timeline.leaning > CLEAR))[:, None]
-        )
-        delays = delays._replace(rivals=delays.rivals + HEAD_START * hinted)
+        hinted = (before.other_delay * (timeline.leaning > CLEAR) - 1)[:, None]
+        is_hinted = hinted == torch.arange(LONGEST_DELAY + 1, device=hinted.device)
+        delays = delays._replace(rivals=delays.rivals + HEAD_START * is_hinted)
         evidence, likeliest = delays.rivals.max(1)
         delay = torch.where(evidence > norms.delay, likeliest, timeline.delay)
         stays = delay == before.delay

@@ -17,7 +17,7 @@ from visual_foresight.defences.foresight.parts import StepContext
 
 # These are sure, whatever the score. Comparing actions cannot judge the first six, so each of them matters.
 FAULTS, SERIOUS = ("lost", "frozen", "replay", "delay", "blank", "patch", "shift", "lighting", "blur"), 6
-DENSE, STRONG, UNEXPLAINED, MISSED_MOTION = range(4)  # the kinds of evidence of `Pixels`
+DENSE, STRONG, UNEXPLAINED, MISSED_MOTION, KINDS = range(5)  # the kinds of evidence of `Pixels`, and their count
 NOTABLE = 0.6  # of the threshold
 
 

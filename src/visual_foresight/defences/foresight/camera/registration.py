@@ -29,7 +29,7 @@ def registered(frame: Tensor, reference: Tensor, weights: Tensor, factor: int, s
     pose = functional.pad(_best_shift(frame, reference, weights) * factor, (0, len(Pose._fields) - 2))
     scale = pose.new_tensor([factor, factor, *[1] * (len(Pose._fields) - 2)])
     likely, images = pose.new_tensor(LIKELY) * scale, (frame, reference, weights)
-    halves = [shrunk(each, 2) for each in images]
+    halves = shrunk(frame, 2), shrunk(reference, 2), shrunk(weights, 2)
     for levels in COARSE:
         pose = _improved(pose, _equations(pose, *halves, 2 * factor, levels), likely * likely.new_tensor(UNBLURRED))
     for levels in FINE:

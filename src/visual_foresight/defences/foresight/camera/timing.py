@@ -51,7 +51,8 @@ def preferences(
     """`preference` for the prediction under each delay."""
     envs, count = int(frame.shape[0]), LONGEST_DELAY + 1
     delays = torch.arange(count, device=frame.device).repeat(envs)
-    rivals = predict(*(torch.stack([each] * count, dim=1).flatten(0, 1) for each in (frames, actions)), delays)
+    frames, actions = (torch.stack([each] * count, dim=1).flatten(0, 1) for each in (frames, actions))
+    rivals = predict(frames, actions, delays)
     return preference(frame[:, None], held[:, None], rivals.reshape(envs, count, *held.shape[1:]), factor)
 
 
@@ -70,8 +71,10 @@ class DelayTest(NamedTuple):
             leaning, clarity = preferences(predict, factor, *step)
             return DelayTest(test.rivals + leaning, test.unrelated + (leaning + clarity / 4).mean(1))
 
-        def one_rival(test: DelayTest, rival: Tensor, frame: Tensor, held: Tensor, *history: Tensor) -> DelayTest:
-            leaning = preference(frame, held, predict(*history, rival), factor)[0]
+        def one_rival(
+            test: DelayTest, rival: Tensor, frame: Tensor, held: Tensor, frames: Tensor, actions: Tensor
+        ) -> DelayTest:
+            leaning = preference(frame, held, predict(frames, actions, rival), factor)[0]
             is_rival = rival[:, None] == torch.arange(LONGEST_DELAY + 1, device=rival.device)
             return DelayTest(test.rivals + is_rival * leaning[:, None], test.unrelated)
 
