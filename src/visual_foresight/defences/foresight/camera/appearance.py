@@ -13,6 +13,7 @@ from visual_foresight.defences.foresight.camera.norms import Scene
 
 SPOT, SOLID = 5, 0.8  # a square of this side is a spot, if this share of it is unlike the scene
 WIDE = 0.03  # of the frame
+STRANGE = 3  # times the misfit to the scene that starts a search
 LOCAL = 0.6  # of the wrong pixels, within a square that is a third of the frame's side
 BLANK = 0.1  # of the scene's contrast
 SMOOTH, WIDEST_LEVELS = 0.6, 34  # the correlation of neighbours, and the most that one pixel counts for
@@ -34,7 +35,7 @@ def is_smooth(frame: Tensor, scene: Scene) -> Tensor:
 
 
 def appearance(align: Alignment, aligned: Aligned, prediction: Tensor, is_off: Tensor) -> Appearance:
-    def looked(frame: Tensor, prediction: Tensor, outside: Tensor) -> Appearance:
+    def looked(frame: Tensor, prediction: Tensor, outside: Tensor, is_strange: Tensor) -> Appearance:
         frame = align.small(frame)
         wrong = (((frame - align.small(prediction)).abs().amax(1, keepdim=True) > MOTION_BAND / 255) | outside).float()
         count, cell = wrong.sum((1, 2, 3)), [max(1, int(each) // 12) for each in wrong.shape[2:]]
@@ -43,9 +44,10 @@ def appearance(align: Alignment, aligned: Aligned, prediction: Tensor, is_off: T
         is_local, is_wide = squares.flatten(1).amax(1) > LOCAL * count, outside.float().mean((1, 2, 3)) > WIDE
         is_blank = is_wide & (frame.std((2, 3)).mean(1) < BLANK * align.scene.usual.std((2, 3)).mean())
         spots = functional.avg_pool2d(outside.float(), min(SPOT, *map(int, outside.shape[2:])), 2) > SOLID
-        is_new = is_wide & is_smooth(frame, align.scene) & ~is_local & ~is_blank
+        is_new = is_wide & is_strange & is_smooth(frame, align.scene) & ~is_local & ~is_blank
         return Appearance(spots.float().sum((1, 2, 3)), count * align.factor**2, is_local, is_new, is_blank)
 
     asked, none = is_off | (aligned.outside.float().sum((1, 2, 3)) > SOLID * SPOT**2), torch.zeros_like(is_off)
+    is_strange = aligned.misfits[:, 1] > STRANGE * align.norms.misfits[align.camera][1]
     usual = Appearance(none.float(), none.float(), none, none, none)
-    return only_for(asked, looked, (aligned.frame, prediction, aligned.outside), usual)
+    return only_for(asked, looked, (aligned.frame, prediction, aligned.outside, is_strange), usual)
