@@ -52,7 +52,9 @@ def entries():
     """Each line, with the names in it and any default."""
     for name in vf.__all__:
         # These two are made by `Guard.load` and `load_policy`, not by their constructors.
-        yield from [(name, [name], None)] if name in ("Guard", "Policy") else arguments(name, getattr(vf, name))
+        yield from (
+            [(name, [name], None)] if name in ("Guard", "Policy", "CAUSES") else arguments(name, getattr(vf, name))
+        )
     for owner, names in METHODS.items():
         for name in names:
             yield from arguments(f"{owner.__name__}.{name}", getattr(owner, name))

@@ -1,5 +1,7 @@
 """The ensemble `auto`, its threats, and the attacks that build up over an episode."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -13,7 +15,8 @@ from visual_foresight.attacks.objectives import within_reach
 
 def first_pong_guard(policy):
     """The guard that snaps pixels within 10 levels, and within more once over 5% of the frame is far off."""
-    return vf.Guard.load("zoo:pong", policy)
+    file = vf.Guard.load("zoo:pong", policy).file
+    return vf.Guard(replace(file, presets={"default": replace(file.presets["default"], norms=None)}), policy)
 
 
 def loss(policy, env, attacker, **settings):

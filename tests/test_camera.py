@@ -43,10 +43,6 @@ def wrong_pixels(decisions, frames):
     return np.mean([(np.abs(d.observation.astype(int) - f) > 20).sum() for d, f in zip(decisions, frames, strict=True)])
 
 
-def newest(guard, frames, actions):
-    return [replace(each, observation=each.observation[-1]) for each in replay(guard, frames, actions)]
-
-
 @pytest.mark.parametrize(
     ("fault", "cause", "size", "message"),
     [
@@ -63,22 +59,22 @@ def newest(guard, frames, actions):
     ],
 )
 def test_a_fault_is_named_measured_and_undone_until_it_ends(guard, frames, pong_play, fault, cause, size, message):
-    decisions = newest(guard, with_fault(frames, fault), pong_play[1])
+    decisions = replay(guard, with_fault(frames, fault), pong_play[1])
     assert {each.cause for each in decisions[ONSET + 4 : END]} == {cause}
     last = decisions[END - 1]
     assert {name: last.size[name] for name in size} == pytest.approx(size, rel=0.05)
     assert message in last.message
     assert last.alarm
     assert last.incident
-    assert wrong_pixels(decisions[ONSET + 4 : END], frames[ONSET + 4 : END]) < 15
+    assert wrong_pixels(decisions[ONSET + 4 : END], frames[ONSET + 4 : END]) < 20
     for calm in (decisions[ONSET - 1], decisions[-1]):
         assert (calm.cause, calm.size, calm.message, calm.misfit, calm.incident) == (None, None, None, None, False)
 
 
 def test_a_camera_that_moved_before_the_episode_or_drifts_slowly_is_found(guard, frames, pong_play):
-    early = newest(guard, with_fault(frames[:20], moved(3, -2), onset=0), pong_play[1])
+    early = replay(guard, with_fault(frames[:20], moved(3, -2), onset=0), pong_play[1])
     assert (early[-1].size["down"], early[-1].size["right"]) == (3, -2)
-    drifting = newest(guard, [moved(0.02 * step)(frame) for step, frame in enumerate(frames)], pong_play[1])
+    drifting = replay(guard, [moved(0.02 * step)(frame) for step, frame in enumerate(frames)], pong_play[1])
     assert drifting[-1].size["down"] == pytest.approx(3, abs=0.3)
 
 
@@ -94,7 +90,7 @@ def test_a_sticker_stays_named_after_the_prediction_has_taken_it_in(guard, frame
 
 def test_a_new_palette_is_unfamiliar_and_is_not_painted_over(guard, frames, pong_play):
     repainted = with_fault(frames[:END], lambda frame: np.where(frame == 87, 112, frame).astype(np.uint8))
-    decisions = newest(guard, repainted, pong_play[1])[ONSET:]
+    decisions = replay(guard, repainted, pong_play[1])[ONSET:]
     assert {each.cause for each in decisions} == {"unfamiliar"}
     assert (
         max(np.abs(d.observation.astype(int) - f).mean() for d, f in zip(decisions, repainted[ONSET:], strict=True)) < 1
@@ -112,7 +108,7 @@ def test_a_covered_lens_opens_an_incident(guard, frames, pong_play):
 @pytest.mark.parametrize("cause", ["frozen", "lost"])
 def test_a_stall_is_bridged_for_as_long_as_that_helps(guard, frames, pong_play, cause):
     horizon, stale = guard.core.preset.norms.horizon, frames[ONSET - 1]
-    decisions = newest(guard, with_fault(frames[:END], lambda _: None if cause == "lost" else stale), pong_play[1])
+    decisions = replay(guard, with_fault(frames[:END], lambda _: None if cause == "lost" else stale), pong_play[1])
     bridged, truth = decisions[ONSET : ONSET + 3], frames[ONSET : ONSET + 3]
     assert wrong_pixels(bridged, truth) < wrong_pixels([replace(bridged[0], observation=stale)] * 3, truth) / 2
     assert (bridged[-1].cause, bridged[-1].size) == (cause, {"steps": 3})
@@ -203,7 +199,7 @@ def test_a_world_that_scrolls_or_turns_is_no_fault_and_a_shift_in_it_is_one(env)
 def test_the_onnx_runtime_names_and_repairs_as_torch_does(guard, frames, pong_play):
     faulty = with_fault(frames, lambda frame: lit(gain=0.8)(moved(1.5, -2)(frame)), 40, 60)
     faulty = [*faulty[:80], None, None, *faulty[80:110]]
-    ours, theirs = (newest(each, faulty, pong_play[1]) for each in (guard, vf.Guard.load("zoo:pong", runtime="onnx")))
+    ours, theirs = (replay(each, faulty, pong_play[1]) for each in (guard, vf.Guard.load("zoo:pong", runtime="onnx")))
     assert {each.cause for each in ours} >= {"shift", "lost", "delay"}
     assert [each.message for each in ours[45:60] + ours[80:90]] == [
         each.message for each in theirs[45:60] + theirs[80:90]

@@ -34,7 +34,7 @@ def test_noise_is_taken_out_without_being_told_its_size(guard, pong_play, levels
     stacks, decisions = restored(guard, with_noise(observations, levels), actions)
     assert np.abs(stacks - observations)[30:].mean() < 0.05 * levels + 0.05
     assert all(decision.alarm for decision in decisions[1:])
-    assert decisions[10].incident
+    assert decisions[10].incident == (levels > 1)  # the least of them is harmless
 
 
 def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, pong_play):
@@ -46,7 +46,7 @@ def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, pon
     assert all(decision.alarm for decision in decisions[60:])
 
 
-@pytest.mark.parametrize("attack", ["frozen", "noise", "brightness", "blur", "shift"])
+@pytest.mark.parametrize("attack", ["frozen", "fgsm", "brightness", "blur", "shift"])
 def test_an_incident_opens_promptly_in_a_burst_and_closes_before_the_next(pong, guard, attack):
     transitions, attacker = [], vf.Attacker(attack, burst=40)
     setting = {"guard": guard, "attacker": attacker, "episodes": 2, "max_steps": 120, "watch": transitions.append}
@@ -66,7 +66,7 @@ def test_older_planes_of_a_delivered_stack_never_reach_the_policy(guard, pong_pl
 
 def test_it_follows_a_surprise_at_once_and_never_locks_on(guard, pong_play):
     observations, actions = pong_play
-    jumped = np.array(observations[:100] + [obs[:, ::-1, ::-1] for obs in observations[100:]])
+    jumped = np.array(observations[:100] + [obs.transpose(0, 2, 1) for obs in observations[100:]])
     stacks, _ = restored(guard, jumped, actions)
     assert np.abs(stacks[:, -1] - jumped[:, -1]).max() <= guard.core.preset.restoration.most_levels
     assert np.abs(stacks[30:100, -1] - jumped[30:100, -1]).max() <= guard.core.preset.restoration.least_levels

@@ -251,5 +251,5 @@ def test_a_guard_is_fitted_on_a_log_alone_and_finds_a_fault_in_one_camera(tmp_pa
     (incident,) = found["incidents"]
     assert incident["episode"] == 1
     assert 6 <= incident["first_step"] < 14
-    alarms = np.loadtxt(found["scores"], delimiter=",", skiprows=1)[:, 3]
+    alarms = np.loadtxt(found["scores"], delimiter=",", skiprows=1, usecols=3)
     assert alarms[22:30].all()

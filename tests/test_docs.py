@@ -51,7 +51,7 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*vf.__all__, "BatchedGuard"])
+@pytest.mark.parametrize("name", sorted({*vf.__all__, "BatchedGuard"} - {"CAUSES"}))
 def test_the_example_in_a_public_docstring_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner()

@@ -87,7 +87,7 @@ def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):
 
 def test_the_verdict_says_when_the_guard_had_too_little_data(catch_policy):
     guard = vf.fit(catch_policy, Catch, steps=100)
-    assert [problem.split()[1] for problem in guard.verdict["problems"]] == ["predictor", "had"]
+    assert [problem.split()[1] for problem in guard.verdict["problems"]] == ["predictor", "had", "actions"]
 
 
 def test_the_verdict_says_when_attacked_steps_raise_no_alarm(catch_guard):

@@ -85,10 +85,10 @@ def test_a_scan_gives_the_scores_of_the_live_guard(tmp_path, monkeypatch, catch_
 
 
 def test_a_scan_finds_an_attack_and_overwrites_nothing(tmp_path, catch_policy, catch_guard_file):
-    attacked = vf.attack_env(Catch(), catch_policy, vf.Attacker("noise", "3/255", burst=6))
+    attacked = vf.attack_env(Catch(), catch_policy, vf.Attacker("fgsm", "3/255", start=3))
     log = save_npz(tmp_path / "<b>é.npz", episodes(catch_policy, 1) + episodes(catch_policy, 1, attacked))
     (incident,) = scan(log, catch_guard_file, tmp_path / "out")["incidents"]
-    assert incident["episode"] == 1
+    assert (incident["episode"], incident["cause"]) == (1, "perturbation")
     assert 6 < incident["first_step"] < 12
     assert "&lt;b&gt;é.npz" in (tmp_path / "out/scan.html").read_text()
     with pytest.raises(vf.ForesightError, match="--force"):

@@ -66,7 +66,7 @@ def test_a_guard_samples_as_it_was_fitted(catch_guard_file, tmp_path):
     def drawn(**options):
         guard = vf.Guard.load(tmp_path / "a.guard", logits(fixed), **options)
         taken = [guard.step(obs).action for _ in range(30)]
-        assert guard._single._state.actions[0].tolist() == taken[-4:]
+        assert guard._single._state.actions[0, -4:].tolist() == taken[-4:]
         return taken
 
     assert len(set(drawn())) > 1

@@ -85,9 +85,11 @@ def guard(document: Document) -> Lines:
 def _camera(norms: Document) -> Lines:
     yield f"  The camera's usual noise is {' and '.join(f'{each:.1f}' for each in norms['noise'])} gray levels."
     if norms["horizon"]:
-        yield f"  A frozen, lost or late picture is bridged for up to {norms['horizon']} steps."
+        yield f"  A frozen or lost picture is bridged for up to {norms['horizon']} steps."
     else:
         yield "  The prediction is worth no more than a stale frame, so a frozen or late picture is only named."
+    if not norms["looks_ahead"]:
+        yield "  Acting on the predicted present lowered the score, so a delay is only named."
     if norms["delay_steps"]:
         yield f"  A delay shows in the actions within about {norms['delay_steps']} steps."
 

@@ -49,7 +49,7 @@ STEPS_BETWEEN_THRESHOLDS = 1000
 TEMPERATURE_STEPS = 300
 # Further play for the check of the camera, as shares of a preset's steps. Each harmless change gets its own.
 SURVEY_SHARE, HORIZON_SHARE, HARMLESS_SHARE = 0.2, 0.05, 0.025
-THRESHOLD_SHARE = 0.88  # of the minutes that are left by then
+THRESHOLD_SHARE = 0.8  # of the minutes that are left by then
 # One unusual episode can hold most of the alarms, and so can an episode's late part. Fewer may well miss both.
 FEWEST_ENDED = 10
 SUPPORTED_FACTOR = 2  # the bound on false alarms may be this many times the rate asked for
@@ -167,15 +167,13 @@ def _with_camera(core: Core, pool: EnvPool, budget: Budget, rate: float, seed: i
             core.preset = replace(core.preset, norms=learn(core, pool, budget.part(share), seed))
     stacks = find_threshold(core, pool, budget.share_of_rest(THRESHOLD_SHARE), rate, seed, limits)
     assert core.preset.norms
-    norms = limits.applied(core.preset.norms)
-    core.preset = replace(
-        core.preset, norms=norms, incidents=replace(incidents, opens_at=max(incidents.opens_at, camera_norms.OPENS_AT))
-    )
-    with progress("Trying harmless changes"):
+    norms, opens_at = limits.applied(core.preset.norms), max(incidents.opens_at, camera_norms.OPENS_AT)
+    core.preset = replace(core.preset, norms=norms, incidents=replace(incidents, opens_at=opens_at))
+    with progress("Trying a delay, and harmless changes"):
+        looks_ahead = camera_norms.helps_to_look_ahead(core, pool, seed)
         harmless = Budget(budget.part(HARMLESS_SHARE).steps, budget.share_of_rest(1).minutes)
-        core.preset = replace(
-            core.preset, norms=replace(norms, tolerances=limits.tolerances(core, pool, harmless, seed))
-        )
+        tolerances = limits.tolerances(core, pool, harmless, seed)
+    core.preset = replace(core.preset, norms=replace(norms, looks_ahead=looks_ahead, tolerances=tolerances))
     return stacks
 
 

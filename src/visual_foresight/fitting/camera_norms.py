@@ -14,20 +14,24 @@ from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.cameras import by_camera
 from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import Budget
+from visual_foresight.core.protocols import NO_DEFENCE
 from visual_foresight.core.scaling import reduction_for, shrunk
 from visual_foresight.defences.foresight.camera import timing
 from visual_foresight.defences.foresight.camera.alignment import LEAST_MISFIT
-from visual_foresight.defences.foresight.camera.check import CLEAR, CONCERNS
+from visual_foresight.defences.foresight.camera.check import CLEAR
 from visual_foresight.defences.foresight.camera.diagnosis import MISSED_MOTION
-from visual_foresight.defences.foresight.camera.norms import Norms
+from visual_foresight.defences.foresight.camera.norms import CONCERNS, Norms
 from visual_foresight.defences.foresight.camera.optics import Pose
+from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionsAndPixels
 from visual_foresight.defences.foresight.incidents import SummedEvidence
 from visual_foresight.defences.foresight.step import Step
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.episode import Episode
+from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import Transition, clean_actions, rollout, width_for
+from visual_foresight.evaluation.run import Run, run
 from visual_foresight.evaluation.seeds import SPAN, seeds_for
 from visual_foresight.policies.absent import is_absent
 
@@ -40,6 +44,8 @@ HEADROOM, PLENTY = (
 )  # over what clean play reached; with fewer steps than that, limits are up to twice as high
 LEAST_DELAY, LEAST_UNRELATED, LEAST_REPLAY, LEAST_FOREIGN = 2.0, 4.0, 8, 1
 LONGEST_BRIDGE, USUAL_BRIDGE, FEWEST_BRIDGES = 16, 5, 8
+FEWEST_EPISODES, MOST_EPISODES = 10, 40
+SAMPLED = 13  # steps between trials of all delays; a prime, so that it keeps no time with the episodes
 SLOWEST_DELAY = 100  # steps
 HARMLESS: tuple[tuple[str, Any], ...] = (("camera_noise", 2), ("jpeg", 90), ("brightness", 3), ("brightness", -3))
 # For a sure fault, and the least for each other kind of concern.
@@ -129,6 +135,18 @@ def with_horizon(core: Core, pool: EnvPool, budget: Budget, seed: int) -> Norms:
     )
 
 
+def helps_to_look_ahead(core: Core, pool: EnvPool, seed: int) -> bool:
+    """Better actions can still score less, as when a predicted push never happens. It takes short episodes to see."""
+    episodes = core.preset.calibration["ended_games"] // 10  # so that it adds a fifth to calibration, at most
+    if episodes < FEWEST_EPISODES or is_absent(core.policy) or isinstance(pool, PlaybackPool):
+        return True
+    attacker, first = Attacker("delayed", start=LONGEST_DELAY), next(seeds_for("surveying", seed))
+    guarded, bare = (
+        Run(core.policy, pool, each, attacker, min(episodes, MOST_EPISODES), first) for each in (core, NO_DEFENCE)
+    )
+    return run(guarded)["mean_return"] >= run(bare)["mean_return"]
+
+
 class Limits:
     """Follows clean play under norms that are still learning, and then sets their limits."""
 
@@ -152,7 +170,7 @@ class Limits:
             "unrelated": state.delays.unrelated,
             "replay": state.replays.runs.amax(1),
         }
-        if (len(self._rows["delay"]) + 1) % 16 == 0:  # what a true delay would show is the mirror of this
+        if len(self._rows["delay"]) % SAMPLED == SAMPLED - 1:  # a true delay would show the mirror of this
             history = step.context.restored_frame, check.timeline.prediction, check.frames, check.actions
             seen["evidence"] = -timing.preferences(check.predict, check.factor, *history)[0][:, 1:5].mean(1)
         for name, values in seen.items():

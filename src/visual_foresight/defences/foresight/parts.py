@@ -144,9 +144,9 @@ class StepContext:
         if not self.camera:
             return self.outputs_beside_restored(self.after_history(self.rounded_frame))
         changes = self.taken_out[0], scrambled(self.taken_out[0], self.age)
-        return self.outputs_beside_restored(
-            *(self.after_history((self.restored_frame + each).clamp(0, 1)) for each in changes)
-        )
+        stack, control = (self.after_history((self.restored_frame + each).clamp(0, 1)) for each in changes)
+        # One moved frame after aligned ones would look like motion, which the policy alone never sees.
+        return self.outputs_beside_restored(per_env(~self.camera.is_posed, stack, self.delivered), control)
 
     def after_history(self, frame: Tensor) -> Tensor:
         """A stack of the remembered frames and `frame`."""

@@ -82,7 +82,7 @@ class SnapToForesight:
         """A new level is no noise, and must not be painted in the colours of the old one."""
         assert context.camera
         smooth = [each[:, None, None, None].float() for each in context.camera.smooth_cameras()]
-        return levels - (levels - self.least_levels) * _spread(context.spec, smooth, context.frame)
+        return levels - (levels - float(self.least_levels)) * _spread(context.spec, smooth, context.frame)
 
     def _last_values(self, context: StepContext, noise: Tensor) -> Tensor:
         """The last restored pixels. They drift by what noise cannot explain, or a faint error would stay for good."""

@@ -1,5 +1,6 @@
 """When to seek a new pose for one camera, and when to believe it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,8 +20,9 @@ from visual_foresight.defences.foresight.camera.registration import registered
 EXPOSURE_BAND, MOTION_BAND, REFINING_BAND = 10, 17, 3
 MOST_LEVELS = 30  # that one pixel counts for
 LEAST_MISFIT = 0.02  # gray levels, over all pixels
-EXPLAINED = 0.5  # of the misfit, by a pose that is believed
+LEFT = 0.35  # of the misfit, by a pose that is believed; or half, if that is no more than clean frames leave
 SPOILT = 0.4  # of the misfit that is left
+WORSE = 1.1  # the misfit to the usual frame may grow by this much, since things in the world move too
 RISE, FADING = 1.5, 0.97  # after a search in vain, the misfit must rise by this much; that bar fades at each step
 PASSES = 3  # each makes an aligned frame sharper
 RECHECK = 16  # steps between searches while a pose is in force
@@ -53,15 +55,16 @@ class Alignment:
     factor: int
 
     def __call__(
-        self, frame: Tensor, prediction: Tensor, pose: Tensor, tried: Tensor, age: Tensor, live: Tensor
+        self, frame: Tensor, prediction: Tensor, pose: Tensor, tried: Tensor, age: Tensor, stalls: Tensor
     ) -> Aligned:
-        """`live` marks the envs whose frame is new."""
-        aligned = self.undone(pose, frame, prediction)
-        guess = self.small(prediction)
+        """`stalls` says whether the last frame and this one were stale. A prediction that bridged is no reference."""
+        aligned, guess = self.undone(pose, frame, prediction), self.small(prediction)
         misfits, outside = self._misfits(self.small(aligned), guess)
         limits = torch.maximum(RISE * tried, misfits.new_tensor(self.norms.misfits[self.camera]))
-        sudden, lasting = ((misfits > limits) & live[:, None]).unbind(1)
-        sudden = (sudden | (is_posed(pose) & live & (age % RECHECK == 0) & ~lasting)) & (age > 0)
+        # Both references check a pose in turn, since the prediction comes to agree with a wrong one.
+        is_due = is_posed(pose)[:, None] & (age[:, None] % (2 * RECHECK) == age.new_tensor([0, RECHECK]))
+        sudden, lasting = (((misfits > limits) | is_due) & ~stalls[:, 1:]).unbind(1)
+        sudden = sudden & (age > 0) & ~stalls[:, 0]
         usual = Aligned(aligned, pose, tried * FADING, misfits, outside)
         return only_for(sudden | lasting, self._searched, (frame, prediction, guess, sudden, usual), usual)
 
@@ -89,40 +92,47 @@ class Alignment:
         return torch.stack(misfits, dim=1), beyond.amax(1, keepdim=True) > band / 255
 
     def _searched(self, frame: Tensor, prediction: Tensor, guess: Tensor, sudden: Tensor, before: Aligned) -> Aligned:
+        """The reference is the prediction where the change is `sudden`, and otherwise the scene."""
         scene, small, old = Scene(*(each.expand_as(guess) for each in self.scene)), self.small(frame), before.pose
         weights = per_env(sudden, scene.predictability, scene.steadiness)
-        bounds = per_env(sudden, guess, scene.lowest), per_env(sudden, guess, scene.highest), weights * scene.stress
         slight = old.new_tensor(self.norms.slight[self.camera])
         new = registered(small, per_env(sudden, guess, scene.usual), weights, self.factor, slight)
-
-        # The geometry and the exposure must each earn its place, so that neither comes in on the back of the other.
-        is_geometry = torch.arange(old.shape[1], device=old.device) < GEOMETRY
-        found, pose = self._gaps(new, small, *bounds), old
-        moving_band = torch.where(is_posed(old[:, :4]), REFINING_BAND, MOTION_BAND)[:, None, None, None]
-        for part, levels in ((is_geometry, moving_band), (~is_geometry, EXPOSURE_BAND)):
-            band = self._band(0) + levels
-            without = misfit(*self._gaps(torch.where(part, old, new), small, *bounds), band)
-            bar = torch.where(is_posed(new * part), (1 - EXPLAINED) * without - LEAST_MISFIT, without)
-            pose = torch.where(part & (misfit(*found, band) <= bar)[:, None], new, pose)
-        # A new level may repaint some colours as an exposure would. But it leaves others, which that exposure spoils.
-        (gaps, stress), band = found, self._band(EXPOSURE_BAND)
-        spoilt = misfit(gaps * (self._gaps(old, small, *bounds)[0] < REFINING_BAND / 255), stress, band)
-        is_palette = ~is_posed((pose - old) * is_geometry) & (spoilt > SPOILT * misfit(*found, band) + LEAST_MISFIT)
-        pose = per_env(~(is_palette & is_posed(pose * ~is_geometry)), pose, old)
-        # A world that scrolls fits a moved prediction, but its still parts then fit the scene worse.
-        now, then = (
-            misfit(
-                *self._gaps(each, small, scene.lowest, scene.highest, scene.steadiness * scene.stress),
-                self._band(EXPOSURE_BAND),
-            )
-            for each in (pose, old)
-        )
-        pose = per_env(now <= then + LEAST_MISFIT, pose, old)
+        bounds = per_env(sudden, guess, scene.lowest), per_env(sudden, guess, scene.highest), weights * scene.stress
+        pose = self._earned(old, new, lambda pose: self._gaps(pose, small, *bounds))
+        pose = per_env(self._suits_scene(old, pose, small, scene), pose, old)
 
         aligned = before.frame if self.norms.learning else self.undone(pose, frame, prediction)
         left, outside = self._misfits(self.small(aligned), guess)
-        used = torch.stack([sudden, ~sudden], dim=1) & ~is_posed(pose - old)[:, None]
-        return Aligned(aligned, pose, torch.where(used, left, before.tried), before.misfits, outside)
+        in_vain = torch.stack([sudden, ~sudden], dim=1) & ~is_posed(pose - old)[:, None]
+        return Aligned(aligned, pose, torch.where(in_vain, left, before.tried), before.misfits, outside)
+
+    def _earned(self, old: Tensor, new: Tensor, gaps_of: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
+        """The geometry and the exposure must each earn its place, so that neither comes in on the back of the other."""
+        is_geometry, (gaps, weights), pose = torch.arange(old.shape[1], device=old.device) < GEOMETRY, gaps_of(new), old
+        usual = 2 * self.norms.misfits[self.camera][0]
+        moving_band = torch.where(is_posed(old[:, :4]), REFINING_BAND, MOTION_BAND)[:, None, None, None]
+        for part, levels in ((is_geometry, moving_band), (~is_geometry, EXPOSURE_BAND)):
+            band = self._band(0) + levels
+            without = misfit(*gaps_of(torch.where(part, old, new)), band)
+            left = torch.minimum(without / 2 - LEAST_MISFIT, (LEFT * without).clamp_min(usual))
+            bar = torch.where(is_posed(new * part), left, without)
+            pose = torch.where(part & (misfit(gaps, weights, band) <= bar)[:, None], new, pose)
+        # A new level may repaint some colours as an exposure would. But it leaves others, which that exposure spoils.
+        band, fitted = self._band(EXPOSURE_BAND), gaps_of(old)[0] < REFINING_BAND / 255
+        spoils = misfit(gaps * fitted, weights, band) > SPOILT * misfit(gaps, weights, band) + LEAST_MISFIT
+        return per_env(~(spoils & is_posed(pose[:, GEOMETRY:]) & ~is_posed((pose - old)[:, :GEOMETRY])), pose, old)
+
+    def _suits_scene(self, old: Tensor, new: Tensor, frame: Tensor, scene: Scene) -> Tensor:
+        """A world that scrolls fits a moved prediction, but its still parts then fit the scene worse."""
+        weights, band = scene.steadiness * scene.stress, self._band(EXPOSURE_BAND)
+        now, then = (
+            misfit(*self._gaps(each, frame, scene.lowest, scene.highest, weights), band) for each in (new, old)
+        )
+        unmoved = torch.cat([old[:, :GEOMETRY], new[:, GEOMETRY:]], dim=1)
+        moved, still = (
+            misfit(*self._gaps(each, frame, scene.usual, scene.usual, weights), band) for each in (new, unmoved)
+        )
+        return (now <= then + LEAST_MISFIT) & (moved <= WORSE * still + LEAST_MISFIT)
 
     def _gaps(
         self, pose: Tensor, frame: Tensor, lowest: Tensor, highest: Tensor, weights: Tensor

@@ -14,14 +14,14 @@ from visual_foresight.core.frames import per_env, remembering
 from visual_foresight.core.scaling import reduction_for, shrunk
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.camera import timing
-from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND, Alignment
+from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND, Alignment, is_posed
 from visual_foresight.defences.foresight.camera.appearance import is_smooth
-from visual_foresight.defences.foresight.camera.norms import Norms, scenes
+from visual_foresight.defences.foresight.camera.norms import CONCERNS, Norms, scene_of
 from visual_foresight.defences.foresight.camera.optics import Pose
 from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY, DelayTest, Predict, ReplayTest
 
-CONCERNS = ("fault", "unexplained", "size", "harm", "aim")
 CLEAR = 0.35  # of a preference between two timelines
+RETURN = 2  # evidence for no delay counts double, since a sound camera is the likelier
 HEAD_START = 1.5  # the evidence for a delay, from a stall that may also have been a pause
 SUSPECT_STEPS = 200  # after the world ran on behind a repeated frame, further repeats are no pause
 
@@ -91,9 +91,8 @@ class CameraCheck:
 
     def __post_init__(self) -> None:
         spec, before, self.factor = self.spec, self.before, reduction_for(self.spec)
-        self.alignments = [
-            Alignment(self.norms, *each, self.factor) for each in enumerate(scenes(self.norms, self.age.device))
-        ]
+        scenes = (scene_of(each, self.age.device) for each in self.norms.maps)
+        self.alignments = [Alignment(self.norms, *each, self.factor) for each in enumerate(scenes)]
         started = self.age[:, None] > 0
         repeated = (self._largest(self.arrived - self.last_frame) == 0) & started
         self.stalled = (before.stalled + 1) * (repeated | self.lost)
@@ -118,8 +117,8 @@ class CameraCheck:
         )
         self.aligned, parts = [], []
         for camera, (align, frame, guess) in enumerate(pairs):
-            live = self.stalled[:, camera] == 0
-            self.aligned.append(align(frame, guess, before.pose[:, camera], before.tried[:, camera], self.age, live))
+            stalls = torch.stack([before.stalled[:, camera], self.stalled[:, camera]], dim=1) > 0
+            self.aligned.append(align(frame, guess, before.pose[:, camera], before.tried[:, camera], self.age, stalls))
             parts.append(per_env(~self.bridged[:, camera], self.aligned[-1].frame, guess))
         self.frame = from_cameras(spec, parts)
 
@@ -158,8 +157,13 @@ class CameraCheck:
         return self.before.pose if self.norms.learning else torch.stack([each.pose for each in self.aligned], dim=1)
 
     @cached_property
+    def is_posed(self) -> Tensor:
+        return is_posed(self.pose.flatten(1))
+
+    @cached_property
     def looks_ahead(self) -> Tensor:
-        return (self.timeline.delay > 0) & (self.timeline.delay + self.stalled.amax(1) <= self.norms.horizon)
+        furthest = self.norms.horizon * self.norms.looks_ahead
+        return (self.timeline.delay > 0) & (self.timeline.delay + self.stalled.amax(1) <= furthest)
 
     @cached_property
     def caught_up(self) -> Tensor:
@@ -213,9 +217,9 @@ class CameraCheck:
         hinted = (before.other_delay * (timeline.leaning > CLEAR) - 1)[:, None]
         is_hinted = hinted == torch.arange(LONGEST_DELAY + 1, device=hinted.device)
         delays = delays._replace(rivals=delays.rivals + HEAD_START * is_hinted)
-        evidence, likeliest = delays.rivals.max(1)
+        evidence, likeliest = (delays.rivals * delays.rivals.new_tensor([RETURN] + [1] * LONGEST_DELAY)).max(1)
         delay = torch.where(evidence > norms.delay, likeliest, timeline.delay)
         stays = delay == before.delay
-        delays = DelayTest(delays.rivals * stays[:, None], (delays.unrelated * stays).clamp(max=2 * norms.unrelated))
+        delays = DelayTest(delays.rivals * stays[:, None], delays.unrelated.clamp(max=2 * norms.unrelated))
         other_delay = memory.other_delay * (delay == timeline.delay)
         return memory._replace(delay=delay, other_delay=other_delay, delays=delays, replays=replays)

@@ -75,7 +75,13 @@ class Diagnosis:
             kinds = self.is_faulty.float(), unexplained, self.added_noise.amax(1), nothing, nothing
         else:
             matters = self.faults[:, :SERIOUS].flatten(1).any(1).float()
-            kinds = matters, unexplained, self.added_noise.amax(1), action_distance.detach(), self._aim()
+            kinds = (
+                matters,
+                unexplained,
+                self.added_noise.amax(1),
+                action_distance.detach(),
+                self._aim() * ~self.check.is_posed,
+            )
         return torch.stack(kinds, dim=1).nan_to_num(math.inf)
 
     def _aim(self) -> Tensor:

@@ -10,8 +10,9 @@ from visual_foresight.core.cameras import by_camera
 from visual_foresight.core.causes import CAUSES
 from visual_foresight.core.frames import per_env
 from visual_foresight.defences.foresight.camera import optics
-from visual_foresight.defences.foresight.camera.check import CONCERNS, CameraState
+from visual_foresight.defences.foresight.camera.check import CameraState
 from visual_foresight.defences.foresight.camera.diagnosis import DENSE, FAULTS, MISSED_MOTION, UNEXPLAINED, Diagnosis
+from visual_foresight.defences.foresight.camera.norms import CONCERNS
 from visual_foresight.defences.foresight.camera.residuals import HARMLESS_OFFSET
 from visual_foresight.defences.foresight.incidents import SummedEvidence
 from visual_foresight.policies.absent import is_absent
@@ -113,7 +114,11 @@ def _size(found: Diagnosis, cause: Tensor, camera: Tensor, corrects: bool) -> Te
     exposure = (1 + at.gain) * ~is_blank, (at.offset * 255 + slight) * ~is_blank, 1 + at.gamma
 
     failed = (_among(cause, "perturbation", "patch", "replay", "unfamiliar") & ~undone) | is_blank
-    failed = failed | ((is_late | is_stall) & (steps > check.norms.horizon))
+    failed = (
+        failed
+        | (is_stall & (steps > check.norms.horizon))
+        | (is_late & (steps > check.norms.horizon * check.norms.looks_ahead))
+    )
     whose = camera - (camera + 1) * _among(cause, "delay", "replay")
     columns = whose, (~failed).float() * float(corrects), steps, pixels, levels, *geometry, *exposure
     return torch.stack([each.float() for each in columns], dim=1)

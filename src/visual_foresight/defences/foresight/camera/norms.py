@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -13,10 +13,12 @@ from torch.nn import functional
 from visual_foresight.core.files import Header
 from visual_foresight.core.scaling import reduction_for
 from visual_foresight.core.spec import Spec
+from visual_foresight.defences.foresight.camera.optics import Pose
 
 STEADY_LEVELS = 6  # a pixel that is usually off by this much counts half
 EDGE_LEVELS, FLAT_SHARE = 30, 0.1
 MAPS = 5
+CONCERNS = ("fault", "unexplained", "size", "harm", "aim")  # the kinds of evidence that can open an incident
 
 
 class Scene(NamedTuple):
@@ -58,10 +60,15 @@ class Norms:
     unrelated: float = math.inf  # evidence that frames do not follow the actions
     replay: float = math.inf  # steps that repeat an earlier stretch
     horizon: int = 0  # steps for which predicting is worth more than the stale frame
+    looks_ahead: bool = True  # under a delay; not if that was seen to lower the score
     delay_steps: float | None = None  # roughly how long a delay takes to find from the actions; None if too long
     effect: float = 0.0  # how far restoring a clean frame moves the policy's outputs
     tolerances: tuple[float, ...] = ()  # of each kind of concern, from harmless changes
     learning: bool = False  # faults are looked for, but none is acted on
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Norms) and self.to_header() == other.to_header()
+        return is_alike and all(map(torch.equal, self.maps, cast(Norms, other).maps))
 
     def to_header(self) -> Header:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("maps", "learning")}
@@ -71,17 +78,28 @@ class Norms:
 
     @classmethod
     def from_stored(cls, header: Header, tensors: Mapping[str, Tensor], spec: Spec) -> "Norms":
-        norms, factor = (
-            cls(tuple(tensors[str(each)] for each in range(len(spec.cameras))), **header),
-            reduction_for(spec),
-        )
-        for maps, entry in zip(norms.maps, spec.cameras, strict=True):
+        cameras, factor = len(spec.cameras), reduction_for(spec)
+        maps = tuple(tensors[str(each)] for each in range(cameras))
+        for each, entry in zip(maps, spec.cameras, strict=True):
             colours, height, width = entry.camera.frame_shape
-            if maps.shape != (MAPS, colours, -(-height // factor), -(-width // factor)):
+            if each.shape != (MAPS, colours, -(-height // factor), -(-width // factor)):
                 raise ValueError("its scene does not fit its spec")
-        return norms
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(
+            ("noise", "surprise", "foreign", "repeats", "missed", "blank"), (cameras,)
+        )
+        shapes |= {"misfits": (cameras, 2), "slight": (cameras, len(Pose._fields)), "tolerances": (len(CONCERNS),)}
+        values: Header = {name: _numbers(header[name], shape) for name, shape in shapes.items()}
+        values |= {name: float(header[name]) for name in ("delay", "unrelated", "replay", "effect")}
+        values |= {name: int(header[name]) for name in ("pauses", "skips", "horizon")}
+        return cls(maps, **values, looks_ahead=bool(header["looks_ahead"]), delay_steps=header["delay_steps"])
+
+
+def _numbers(values: Any, shape: tuple[int, ...]) -> Any:
+    if shape and len(values) != shape[0]:
+        raise ValueError("the norms of its cameras do not fit its spec")
+    return tuple(_numbers(each, shape[1:]) for each in values) if shape else float(values)
 
 
 @lru_cache(maxsize=16)
-def scenes(norms: Norms, device: torch.device) -> list[Scene]:
-    return [Scene.from_levels(each.to(device).float()) for each in norms.maps]
+def scene_of(maps: Tensor, device: torch.device) -> Scene:
+    return Scene.from_levels(maps.to(device).float())

@@ -66,6 +66,7 @@ def _best_shift(frame: Tensor, reference: Tensor, weights: Tensor) -> Tensor:
     padded = functional.pad(frame, (REACH,) * 4, "replicate").transpose(0, 1)
 
     def sums(image: Tensor, kernel: Tensor) -> Tensor:
+        kernel = kernel.reshape(*map(int, kernel.shape))  # the ONNX exporter must know its shape
         return functional.conv2d(image, kernel, groups=envs)[0].flatten(1)
 
     spread = (sums(padded.square(), weights) - sums(padded, weights).square()).clamp_min(1e-8).sqrt()
