@@ -1,8 +1,10 @@
 """The guard against a camera's faults. The faults are made here with OpenCV and NumPy, as a user would make them."""
 
 from dataclasses import replace
+from functools import partial
 
 import cv2
+import gymnasium as gym
 import numpy as np
 import pytest
 import robots
@@ -214,6 +216,18 @@ def test_an_env_in_a_batch_is_checked_by_itself(guard, frames, pong_play):
     assert decided.cause.tolist() == [None, "shift"]
     assert not decided.misfit[0].any()
     assert np.abs(decided.observation[1].astype(int) - replay(guard, shifted, pong_play[1])[-1].observation).max() <= 2
+
+
+def test_guarded_envs_with_and_without_a_cause_can_be_batched(guard):
+    def guarded(start):
+        attacked = vf.attack_env(vf.make_atari("Pong"), guard.policy, vf.Attacker("gain", start=start))
+        return vf.guard_env(attacked, guard)
+
+    envs = gym.vector.SyncVectorEnv([partial(guarded, start) for start in (100, 1)])
+    envs.reset(seed=0)
+    info = [envs.step([0, 0])[-1] for _ in range(3)][-1]
+    assert info["cause"].tolist() == [None, "lighting"]
+    assert info["cause_size"]["gain"][1] == pytest.approx(0.6, abs=0.03)
 
 
 def test_a_scan_gives_each_incident_its_cause(frames, pong_play, tmp_path):

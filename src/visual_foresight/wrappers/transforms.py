@@ -32,7 +32,8 @@ class GuardTransform:
     def __call__(self, observations: Any, first: Array, executed: Array | None) -> tuple[Any, dict[str, Array]]:
         decided = self._guard.step(observations, first=first, executed=executed)
         judged = {"alarm": decided.alarm, "incident": decided.incident, "guard_score": decided.score}
-        named = {"cause": decided.cause, "cause_size": decided.size, "cause_message": decided.message}
+        sizes = np.array([each or {} for each in decided.size])  # Gymnasium cannot batch a dict with None
+        named = {"cause": decided.cause, "cause_size": sizes, "cause_message": decided.message}
         return decided.observation, judged | named
 
 

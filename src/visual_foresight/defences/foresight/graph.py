@@ -86,7 +86,7 @@ def trace(step: CoreStep) -> bytes:
     example = step.example()
     try:
         # This is torch's deprecated exporter. With `dynamo=True` (torch 2.13, onnxscript 0.7.2), Pong's guard takes
-        # 8 s to load instead of 2, and its step is 5% slower (3.7 ms against 3.5, on one thread). That is with
+        # four times as long to load, and its step is 5% slower (3.7 ms against 3.5, on one thread). That is with
         # `optimize=False`: onnxruntime refuses the optimised graph as invalid.
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(

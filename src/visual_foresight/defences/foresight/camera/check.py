@@ -22,6 +22,7 @@ from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY, Del
 
 CLEAR = 0.35  # of a preference between two timelines
 RETURN = 2  # evidence for no delay counts double, since a sound camera is the likelier
+DOUBT = 3  # times the evidence is asked where the actions hardly show, since it is then mostly chance
 HEAD_START = 1.5  # the evidence for a delay, from a stall that may also have been a pause
 SUSPECT_STEPS = 200  # after the world ran on behind a repeated frame, further repeats are no pause
 
@@ -218,7 +219,8 @@ class CameraCheck:
         is_hinted = hinted == torch.arange(LONGEST_DELAY + 1, device=hinted.device)
         delays = delays._replace(rivals=delays.rivals + HEAD_START * is_hinted)
         evidence, likeliest = (delays.rivals * delays.rivals.new_tensor([RETURN] + [1] * LONGEST_DELAY)).max(1)
-        delay = torch.where(evidence > norms.delay, likeliest, timeline.delay)
+        limit = norms.delay * (1 if norms.delay_steps else DOUBT)
+        delay = torch.where(evidence > limit, likeliest, timeline.delay)
         stays = delay == before.delay
         delays = DelayTest(delays.rivals * stays[:, None], delays.unrelated.clamp(max=2 * norms.unrelated))
         other_delay = memory.other_delay * (delay == timeline.delay)
