@@ -38,10 +38,8 @@ from visual_foresight.policies.absent import is_absent
 SAMPLE_VALUES, FEWEST_FRAMES = 8_000_000, 100  # kept of the survey's frames
 STRIPS = 12
 RANGE = (0.01, 0.99)  # the quantiles of a pixel that bound the scene
-HEADROOM, PLENTY = (
-    1.5,
-    10_000,
-)  # over what clean play reached; with fewer steps than that, limits are up to twice as high
+HEADROOM = 1.5  # over what clean play reached
+PLENTY = 10_000  # steps; with fewer, limits are up to twice as high
 LEAST_DELAY, LEAST_UNRELATED, LEAST_REPLAY, LEAST_FOREIGN = 2.0, 4.0, 8, 1
 LONGEST_BRIDGE, USUAL_BRIDGE, FEWEST_BRIDGES = 16, 5, 8
 FEWEST_EPISODES, MOST_EPISODES = 10, 40
@@ -64,7 +62,7 @@ def _played(core: Core, pool: EnvPool, budget: Budget, seed: int, **settings: An
 
 
 def survey(core: Core, pool: EnvPool, budget: Budget, seed: int) -> Norms:
-    """The scene, the noise and how far ahead the guard may predict. The limits are left open."""
+    """The scene, the noise, and how far restoring moves the policy. The limits are left open."""
     spec, factor, rng = core.spec, reduction_for(core.spec), np.random.default_rng(seed)
     most = max(FEWEST_FRAMES, SAMPLE_VALUES * factor**2 // math.prod(spec.frame_shape))
     sample: list[list[Tensor]] = []  # a reservoir of frames beside their predictions, for each camera
