@@ -33,6 +33,14 @@ def test_a_recording_is_lossless_and_holds_each_frame_once(pong_recording):
     assert_replays_exactly(recording, vf.make_atari("Pong", sticky=0.0))
 
 
+def test_a_mixed_recording_holds_the_policys_own_play_too(tmp_path, catch_policy):
+    record(catch_policy, Catch(), tmp_path, Budget(500), explore=1, mixed=True)
+    recording = record(catch_policy, Catch(), tmp_path, Budget(1500), explore=1)  # it goes on as it began
+    scores = [[each.score for each in recording.episodes if each.seed % 4 == turn and not each.cut] for turn in (0, 1)]
+    assert set(scores[0]) == {1}
+    assert np.mean(scores[1]) < 0.5
+
+
 @pytest.mark.parametrize(("explore", "changed"), [(0, 0), (0.3, 0.2)])
 def test_the_share_of_random_actions(tmp_path, catch_policy, explore, changed):
     recording = record(catch_policy, Catch(), tmp_path, Budget(1500), explore=explore)

@@ -66,6 +66,7 @@ def record(
     steps: Annotated[int | None, Option(help="Steps to hold in all.  [default: 100000, without --minutes]")] = None,
     minutes: options.Minutes = None,
     explore: options.Explore = 0.3,
+    mixed: Annotated[bool, Option("--mixed", help="Explore less or not at all in some episodes, as fit does.")] = False,
     max_steps: options.MaxSteps = 27_000,
     seed: options.Seed = 0,
     loading: options.Loading,
@@ -78,7 +79,8 @@ def record(
 
     budget = Budget(100_000 if steps is None and minutes is None else steps, minutes)
     agent = loading.policy(policy, playing.sample)
-    recording = record(agent, playing.pool(env, agent), out, budget, explore=explore, seed=seed, max_steps=max_steps)
+    pool = playing.pool(env, agent)
+    recording = record(agent, pool, out, budget, explore=explore, mixed=mixed, seed=seed, max_steps=max_steps)
     text.show({"recording": out, **recording.summary()}, json, text.recording)
 
 

@@ -27,6 +27,8 @@ from visual_foresight.logs.recording import MANIFEST, Recording
 from visual_foresight.policies.loading import PolicySource, load_policy
 
 DEFAULT_EXPLORE = 0.3
+# Random actions show what each action does, but only the policy's own play reaches the late levels.
+MIXED_SHARES = (0, 1, 1 / 3, 1)
 
 
 class _Pending:
@@ -57,6 +59,7 @@ def record(
     budget: Budget,
     *,
     explore: float = DEFAULT_EXPLORE,
+    mixed: bool = False,
     seed: int = 0,
     max_steps: int = STEP_CAP,
     purpose: str = "recording",
@@ -64,6 +67,7 @@ def record(
 ) -> Recording:
     """Add episodes to the folder `out` until the budget, which counts what is already there, is used up.
 
+    If `mixed`, one episode in four does not explore, and one explores a third as much.
     With a `factor`, only the images are kept, at a reduced size. They serve to train a predictor.
     """
     require_between("explore", explore, 0, 1)
@@ -88,7 +92,7 @@ def record(
                 )
         else:
             require_empty(folder)
-            recording = Recording(folder, spec, known_by(policy, pool.spec) | settings | sampling)
+            recording = Recording(folder, spec, known_by(policy, pool.spec) | settings | sampling | {"mixed": mixed})
         budget.start(recording.seconds)
         total, stored = len(recording), {episode.seed for episode in recording.episodes}
         if total and budget.used(total) >= 1:
@@ -105,7 +109,8 @@ def record(
             )
 
         fresh = (each for each in seeds if each not in stored)
-        driver = exploring(explore, pool.spec)
+        # A run goes on as it began.
+        driver = exploring(explore, pool.spec, shares=MIXED_SHARES if recording.settings.get("mixed") else (1,))
         with progress("Recording") as report:
             for step in rollout(pool, policy, fresh, driver=driver, width=width_for(budget), max_steps=max_steps):
                 newest = step.observations[:, -pool.spec.colours :]

@@ -118,14 +118,18 @@ def _logged_actions(step: Transition) -> Array:
     return actions if actions.dtype.kind == "f" else actions.astype(np.int64)
 
 
-def exploring(chance: float, spec: Spec, on_alarm: bool = False) -> Driver:
-    """Random actions by chance, and with `on_alarm`, whenever the guard raises one."""
+def exploring(chance: float, spec: Spec, on_alarm: bool = False, shares: Sequence[float] = (1,)) -> Driver:
+    """Random actions by chance, and with `on_alarm`, whenever the guard raises one.
+
+    Episodes take the `shares` of that chance in turn.
+    """
 
     def drive(step: Transition) -> Array:
         drawn = {
             place: random_action(spec.actions, spec.bounds, episode.rng)
             for place, episode in enumerate(step.episodes)
-            if episode.rng.random() < chance or (on_alarm and step.response.alarm[place])
+            if episode.rng.random() < chance * shares[episode.seed % len(shares)]
+            or (on_alarm and step.response.alarm[place])
         }
         greedy = agent_actions(step) if len(drawn) < len(step.episodes) else np.empty(0)
         return np.array([drawn[place] if place in drawn else greedy[place] for place in range(len(step.episodes))])

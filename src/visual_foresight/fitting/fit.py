@@ -140,6 +140,7 @@ def fit(
                     folder / RECORDING_FOLDER,
                     budget.recording(),
                     explore=explore,
+                    mixed=True,
                     seed=seed,
                     factor=factor,
                 )
