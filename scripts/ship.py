@@ -18,7 +18,8 @@ from visual_foresight.core.files import Header, load_json, load_tensors, save_js
 from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.named import title, zoo_folder
 from visual_foresight.envs.pool import EnvPool
-from visual_foresight.fitting.restoration_choice import RESTORATIONS
+from visual_foresight.fitting.restoration_choice import candidates
+from visual_foresight.predictors.stored import load_predictor
 
 CLONE_EPISODES = 50
 METHOD = "dueling head, n-step returns, prioritised replay, held random actions, averaged target network"
@@ -63,14 +64,15 @@ def _scores(path: Path, env: Any, episodes: int, **settings: Any) -> dict[str, A
     return {key: result[key] for key in ("mean_return", "interval", "returns", "cut", "distinct_games")}
 
 
-def guard_card(header: Header) -> dict[str, Any]:
+def guard_card(path: Path, header: Header) -> dict[str, Any]:
     training, restoration = header["training"], header["presets"]["default"]["restoration"]
+    named = candidates(load_predictor(path)[0])
     return {
         "seed": training["seed"],
         "recorded_steps": training["recording"]["steps"],
         "updates": training["updates"],
         "held_out": training["held_out"],
-        "restores": next(name for name, each in RESTORATIONS.items() if asdict(each).items() <= restoration.items()),
+        "restores": next(name for name, each in named.items() if asdict(each).items() <= restoration.items()),
         "calibration": {name: preset["calibration"] for name, preset in header["presets"].items()},
         "camera": header["presets"]["default"]["camera"],
     }
@@ -98,7 +100,7 @@ def main() -> None:
         (folder / "guard.safetensors").unlink(missing_ok=True)  # it was calibrated for the agent being replaced
     else:
         vf.Guard.load(given.file, zoo.PREFIX + folder.name)
-        card, entry = load_json(folder / zoo.CARD, "card"), guard_card(header)
+        card, entry = load_json(folder / zoo.CARD, "card"), guard_card(given.file, header)
         old: Any = card.get("guard")
         if old and _has_same_networks(given.file, folder / "guard.safetensors"):
             entry["same_networks_as"] = [old["sha256"], *old.get("same_networks_as", [])]

@@ -52,7 +52,7 @@ def catch_policy():
 @pytest.fixture(scope="session")
 def catch_guard_file(catch_policy, tmp_path_factory):
     path = tmp_path_factory.mktemp("guards") / "catch é.guard"
-    vf.fit(catch_policy, Catch, steps=3000, rate=0.02).save(path)
+    vf.fit(catch_policy, Catch, steps=4800, rate=0.02).save(path)
     return path
 
 

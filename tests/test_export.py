@@ -69,8 +69,9 @@ def test_a_policy_that_a_trace_would_change_is_refused(tmp_path, catch_guard_fil
         (Branching(), "branch on its input"),
         (lambda x: CatchPolicy()(x).detach(), "does not run in torch"),
     ):
+        guard = vf.Guard.load(catch_guard_file, vf.load_policy(network, output="logits"), preset="paper")
         with pytest.raises(vf.ForesightError, match=cause):
-            export(vf.Guard.load(catch_guard_file, vf.load_policy(network, output="logits")), tmp_path / "a.onnx")
+            export(guard, tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
 
 

@@ -81,8 +81,14 @@ def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):
     assert found["scores"]["attacked"] < found["scores"]["attacked_guarded"] <= found["scores"]["clean"] == 1
     fresh = vf.evaluate(catch_guard.policy, Catch, guard=catch_guard, episodes=100)["guard"]["alarm_rate"]
     assert fresh <= found["false_alarms"]["rate_at_most"] < 0.1 < 0.9 < found["attack_alarm_rate"]
-    assert found["restoration"]["restores"] == "in full"
-    assert found["problems"] == []
+    assert catch_guard.core.preset.restoration.corrects
+    assert [each for each in found["problems"] if "without rejecting" not in each] == []
+
+
+def test_the_guard_file_states_the_threats_that_it_was_tried_against(catch_guard):
+    losses = {(each["threat"], each["size"]): each["action_loss"] for each in catch_guard.verdict["threats"]}
+    assert list(losses) == [("linf", "8/255"), ("linf", "16/255"), ("patch", 8), ("l0", 30)]
+    assert losses["linf", "8/255"]["guarded"] < losses["linf", "8/255"]["bare"] / 2
 
 
 def test_the_verdict_says_when_the_guard_had_too_little_data(catch_policy):

@@ -12,7 +12,7 @@ from visual_foresight.cli import app
 from visual_foresight.defences.foresight.thresholds import alarms_held_out
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.fitting import fit_budget
-from visual_foresight.fitting.restoration_choice import scores_less
+from visual_foresight.fitting.restoration_choice import candidates, scores_less
 
 
 class Faint(Catch):
@@ -36,7 +36,8 @@ def test_faint_sprites_get_a_weaker_restoration_and_keep_their_score(tmp_path):
     vf.fit(policy_for(Faint), Faint, steps=200).save(tmp_path / "g")
     guard = vf.Guard.load(tmp_path / "g", policy_for(Faint))
     choice = guard.verdict["restoration"]
-    assert [each["harmless"] for each in choice["tried"]] == [False] * (len(choice["tried"]) - 1) + [True]
+    ladder, tried = list(candidates(guard.core.predictor)), {t["restores"]: t["harmless"] for t in choice["tried"]}
+    assert (tried[ladder[ladder.index(choice["restores"]) - 1]], tried[choice["restores"]]) == (False, True)
     assert guard.core.preset.restoration.most_levels < Faint.contrast
     assert choice["restores"] in guard.verdict["problems"][0]
     assert vf.evaluate(guard.policy, Faint, guard=guard, episodes=40)["mean_return"] == 1
@@ -73,6 +74,15 @@ def test_a_few_changed_actions_that_cost_score_are_harm():
     assert scores_less([60, 110], [420, 380], floor=2)
     assert not scores_less([14, 18], [17, 16], floor=-20)
     assert not scores_less([907.0, 907.1, 906.9] * 5, [907.5] * 15, floor=-30)
+
+
+def test_a_larger_action_loss_passes_only_where_many_episodes_keep_their_score(catch_guard):
+    tried = catch_guard.verdict["restoration"]["tried"]
+    played = [each for each in tried if each["scores"] and each["action_loss"] > 0.01]
+    assert played
+    for each in played:
+        assert (each["scores"]["episodes"] >= 40, each["action_loss"] <= 0.04) == (True, True)
+        assert each["harmless"] == (each["scores"]["guarded"] >= 0.98)
 
 
 def test_too_few_held_out_steps_show_nothing_to_be_harmless(tmp_path, catch_guard_file, catch_policy):

@@ -83,7 +83,7 @@ def test_a_killed_run_ends_as_one_that_never_stopped(tmp_path, catch_policy):
 
 def test_a_run_that_diverges_stops_and_keeps_its_checkpoint(tmp_path, catch_policy, monkeypatch):
     recording = record(catch_policy, Catch(), tmp_path / "recording", Budget(200))
-    monkeypatch.setattr(type(SCHEDULES["compact"]), "rate", lambda *_: 1e12)
+    monkeypatch.setattr(type(SCHEDULES["flow"]), "rate", lambda *_: 1e12)
     with pytest.raises(vf.ForesightError, match="diverged"):
         train_predictor(recording, tmp_path / "run", Budget(100))
     assert all(each.isfinite().all() for each in load_tensors(tmp_path / "run/checkpoint.safetensors")[1].values())

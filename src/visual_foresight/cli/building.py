@@ -89,7 +89,10 @@ def train_predictor(
     recording: Annotated[str, Option(metavar="DIR", help="A folder that record wrote.")],
     out: options.RunFolder,
     policy: Annotated[str | None, Option(metavar="P", help="Train against attacks on this policy.")] = None,
-    kind: Annotated[str, Option(help="compact, or paper: the paper's network and curriculum.")] = "compact",
+    kind: Annotated[
+        str | None, Option(help="flow, compact, or paper: the paper's network and curriculum.  [default: flow]")
+    ] = None,
+    init: Annotated[str | None, Option(metavar="FILE", help="Start from this guard's or predictor's weights.")] = None,
     steps: Annotated[int | None, Option(help="Budget in updates.")] = None,
     minutes: Annotated[float | None, Option(help="Time budget.  [default: 10, without --steps]")] = None,
     seed: options.Seed = 0,
@@ -113,6 +116,7 @@ def train_predictor(
         budget,
         policy=loading.policy(policy),
         kind=kind,
+        init=init,
         seed=seed,
         device=loading.device,
         checkpoint_seconds=checkpoint_seconds,
@@ -141,21 +145,22 @@ def calibrate(
     json: options.Json = False,
 ) -> None:
     """Find a guard's thresholds on clean episodes."""
+    from visual_foresight import zoo
     from visual_foresight.cli.info import describe
     from visual_foresight.core.folders import require_writable
     from visual_foresight.defences.foresight.detectors import ActionDistance
     from visual_foresight.defences.foresight.presets import Preset, standard_presets
     from visual_foresight.fitting.calibrate import calibrate
+    from visual_foresight.predictors.stored import load_predictor
 
-    presets = standard_presets(Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames))
+    paper = Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames)
     agent = loading.policy(policy, playing.sample)
-    if not agent and presets != standard_presets():
+    if not agent and paper != Preset():
         raise SettingError("The preset paper compares actions, so its settings need --policy.")
     pool = playing.pool(env, agent)
     require_writable(out, force)
-    calibrate(
-        agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=agent and presets
-    ).save(out)
+    presets = agent and standard_presets(load_predictor(zoo.resolve(predictor, "guard"))[0], paper)
+    calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=presets).save(out)
     text.show(describe(out), json, text.guard)
 
 

@@ -32,12 +32,21 @@ def describe(source: StrPath) -> Header:
     return {"file": str(source), **header}
 
 
+def _with_advice(header: Header) -> Header:
+    match header:
+        case {"format": "guard", "predictor": {"kind": "compact" | "enlarged"}}:
+            return header | {
+                "advice": "A new fit would be stronger: this guard lets patches and sparse attacks through."
+            }
+    return header
+
+
 def _describe_file(path: Path) -> Header:
     """Describe a file without running any code in it."""
     kind = files.kind_of(path)
     header: Header = {"kind": str(kind), "bytes": path.stat().st_size}
     if kind == Kind.SAFETENSORS and has_our_header(path):
-        return files.load_tensors(path)[0]
+        return _with_advice(files.load_tensors(path)[0])
     if kind == Kind.ONNX:
         with reading(path):
             model = load_model(path)

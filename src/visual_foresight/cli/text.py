@@ -132,6 +132,12 @@ def _verdict(found: Document) -> Lines:
         yield f"  A log cannot be played, so there are no scores. Clean action loss (0 to 1): {losses['guarded']:.3f}"
         yield f"  {attacked}: {losses['attacked_guarded']:.3f} with the guard, {losses['attacked']:.3f} without"
     yield f"  Alarms on {_percent(found['attack_alarm_rate'])} of the attacked steps"
+    if found["threats"]:
+        yield "  Action loss (0 to 1) in a short screening under auto, with the guard and without:"
+    for each in found["threats"]:
+        yield "    {threat} {size}: {action_loss[guarded]:.2f} and {action_loss[bare]:.2f} over {steps:,} steps".format(
+            **each
+        )
     yield f"  A guarded step takes {found['step_milliseconds']:.1f} ms"
     yield from (f"Problem: {problem}" for problem in found["problems"])
 
@@ -217,6 +223,11 @@ def demo(document: Document) -> Lines:
     yield f"{document['game']}, {document['attack']}"
     for name, played in document["plays"].items():
         yield f"  {name:<9}{played['mean_return']:>6g}" + ("  (hit the step limit)" if played["cut"][0] else "")
+    yield "Action loss (0 to 1) in other trouble, with the guard and without:"
+    for name, clip in document["clips"].items():
+        guarded, bare = (clip[each]["action_loss"]["mean"] for each in ("guarded", "bare"))
+        cause = next(iter((clip["guarded"]["causes"] or {}).get("steps", ())), "none")
+        yield f"  {name}: {guarded:.2f} and {bare:.2f}; cause: {cause}"
     yield f"Report: {document['page']}"
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from visual_foresight.core.errors import choose
 from visual_foresight.core.frames import per_env, remembering, straight_through, to_gray_levels
 from visual_foresight.core.protocols import Defended
-from visual_foresight.defences.foresight.restorations import snapped
+from visual_foresight.defences.foresight.snapping import snapped
 
 
 class CleanSample(NamedTuple):

@@ -39,7 +39,7 @@ from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.autoencoder import Autoencoder
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.compact import CompactPredictor
-from visual_foresight.predictors.enlarged import EnlargedPredictor
+from visual_foresight.predictors.enlarged import enlarged_around
 from visual_foresight.predictors.stored import load_predictor
 
 PredictorSource = StrPath | Guard | Predictor
@@ -97,7 +97,7 @@ def calibrate(
     policy = (policy or no_policy(pool.spec, pick_device(None))).fitted_to(pool.spec, "env")
     network, training = open_predictor(predictor, pool, policy)
     if presets is None:
-        presets = presets_without_policy() if is_absent(policy) else standard_presets()
+        presets = presets_without_policy(network) if is_absent(policy) else standard_presets(network)
     if is_absent(policy) and any(isinstance(each.detector, ActionDistance) for each in presets.values()):
         raise SettingError("A detector that compares actions needs a policy.")
     if "default" not in presets:
@@ -144,7 +144,7 @@ def open_predictor(source: PredictorSource, pool: EnvPool, policy: Policy) -> tu
         and spec.frame_shape == reduced(pool.spec, factor).frame_shape
     ):
         spec.require_same("predictor", reduced(pool.spec, factor), "env", any_stack=True)
-        return EnlargedPredictor.around(predictor, pool.spec, factor, clean_sample(policy, pool).background), training
+        return enlarged_around(predictor, pool.spec, factor, clean_sample(policy, pool).background), training
     spec.require_same("predictor", pool.spec, "env", any_stack=True)
     return predictor, training
 

@@ -82,6 +82,7 @@ def survey(core: Core, pool: EnvPool, budget: Budget, seed: int) -> Norms:
     return Norms(
         maps=tuple(_maps(torch.stack(each)) for each in zip(*sample, strict=True)),
         noise=tuple(np.quantile(noises, 0.1, axis=0).round(2).tolist()),
+        restored_levels=getattr(core.preset.restoration, "least_levels", 0),
         surprise=(LEAST_MISFIT,) * cameras,
         misfits=((2 * LEAST_MISFIT,) * 2,) * cameras,
         slight=((0.0,) * len(Pose._fields),) * cameras,

@@ -25,7 +25,8 @@ from visual_foresight.fitting import predictor as training
 from visual_foresight.fitting.calibrate import PredictorSource, calibrate, open_predictor, usual_temperature
 from visual_foresight.fitting.fit_budget import USEFUL_STEPS, FitBudget
 from visual_foresight.fitting.log_parts import COPIED_STEPS_A_MINUTE, affordable, log_parts
-from visual_foresight.fitting.restoration_choice import RESTORATIONS, HeldOutPlay
+from visual_foresight.fitting.restoration_choice import SELECTING, HeldOutPlay
+from visual_foresight.fitting.threat_screening import screened
 from visual_foresight.fitting.verdict import false_alarms, verdict
 from visual_foresight.logs import recording as recordings
 from visual_foresight.logs.dataset import EVERYTHING, Selection
@@ -149,8 +150,9 @@ def fit(
                 recording, out, budget.training(), policy=given if factor == 1 else None, seed=seed
             )
             predictor = out / training.PREDICTOR_FILE
-        presets = standard_presets() if given else presets_without_policy()
-        core = Core(policy, open_predictor(predictor, pool, policy)[0], pool.spec, presets["default"])
+        network = open_predictor(predictor, pool, policy)[0]
+        presets = standard_presets(network) if given else presets_without_policy(network)
+        core = Core(policy, network, pool.spec, presets["default"])
 
         playing = budget.held_out(core)
         if log is None:
@@ -173,13 +175,15 @@ def fit(
         )
         alarms = false_alarms(guard, for_verdict, pool.noise)
         _withdraw_refuted_bound(guard.core.preset.calibration, alarms)
+        threats = screened(guard, for_verdict, pool.noise, budget.threat_steps(guard))
         trial_pool = pool if log is None else PlaybackPool(for_verdict)
         found = verdict(guard, trial_pool, budget.verdict_steps(guard), alarms)
 
     weaker = _if_weaker(choice, budget.advice(log is not None, is_reused))
     if guard.core.preset.only_watches:
         warnings.warn(weaker[0], ForesightWarning, stacklevel=1)
-    found |= {"restoration": choice, "problems": first_look["problems"] + weaker + found["problems"]}
+    problems = first_look["problems"] + weaker + found["problems"]
+    found |= {"restoration": choice, "threats": threats, "problems": problems}
     return Guard(replace(guard.file, verdict=found), policy)
 
 
@@ -193,6 +197,6 @@ def _if_weaker(choice: Header, advice: str) -> list[str]:
     why = f"restoration was shown to be harmless on {choice['steps']:,} held-out steps{few}. {advice}"
     if choice["restores"] is None:
         return [f"The guard only watches and repairs nothing: no {why}"]
-    if choice["restores"] != next(iter(RESTORATIONS)):
+    if choice["restores"] not in SELECTING:  # a narrower bound is what the env allows, and no problem
         return [f"The guard restores {choice['restores']}: no stronger {why}"]
     return []

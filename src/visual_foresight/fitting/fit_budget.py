@@ -11,7 +11,7 @@ from visual_foresight.evaluation import sanity_check
 from visual_foresight.evaluation.pace import env_seconds, step_seconds
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import STEP_CAP
-from visual_foresight.fitting import verdict
+from visual_foresight.fitting import threat_screening, verdict
 from visual_foresight.policies.policy import Policy
 
 USEFUL_STEPS = 60_000
@@ -22,7 +22,7 @@ HELD_OUT_BYTES = 1_000_000_000  # the policy needs these frames at their full si
 # For a budget in minutes.
 SANITY_CHECK_SHARE, LEARNING_SHARE = 0.04, 0.54  # learning is recording and training
 EVEN_RECORDING, MOST_RECORDING = 0.27, 0.6  # of learning: where a step costs as much as its updates, and at most
-HELD_OUT_SHARE, CALIBRATION_SHARE = 0.5, 0.75  # of what is left at the time
+HELD_OUT_SHARE, CALIBRATION_SHARE, THREAT_SHARE = 0.5, 0.7, 0.55  # of what is left at the time
 SPARE_SHARE, SPARE_SECONDS = 0.02, 2.0  # for the last step and the wrapping up
 UPDATE_SECONDS_A_PIXEL, LEAST_UPDATE_SECONDS = 0.09 / 84**2, 0.01  # rough, on one core
 ENV_STEPS_PER_HELD_OUT, GUARD_STEPS_PER_HELD_OUT = 3, 2.5  # it is recorded, played twice and replayed, in small batches
@@ -79,6 +79,11 @@ class FitBudget:
     def calibration(self, held_out_steps: int) -> Budget:
         replaying = held_out_steps * self._guard_step
         return self._part(CALIBRATION_STEPS, max(self._left() - replaying, self._left() / 3) * CALIBRATION_SHARE)
+
+    def threat_steps(self, guard: Guard) -> int:
+        if self._steps:
+            return self._scaled(TRIAL_STEPS / 8)
+        return int(self._left() * THREAT_SHARE / (threat_screening.GUARD_STEPS_PER_STEP * step_seconds(guard.core)))
 
     def verdict_steps(self, guard: Guard) -> int:
         steps = self._scaled(TRIAL_STEPS) if self._steps else verdict.steps_within(guard, self._left(), self._env_step)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from visual_foresight import zoo
 from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import FileError, choose, require_between
 from visual_foresight.core.files import Header, StrPath, load_tensors, prefixed, reading, save_tensors, under
@@ -24,8 +25,16 @@ from visual_foresight.logs.recording import Recording
 from visual_foresight.logs.windows import split
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.compact import CompactPredictor
-from visual_foresight.predictors.stored import Network, build_predictor, pack_predictor, save_predictor
+from visual_foresight.predictors.stored import (
+    Network,
+    build_predictor,
+    load_predictor,
+    pack_predictor,
+    save_predictor,
+    start_from,
+)
 
+DEFAULT_KIND = "flow"
 PREDICTOR_FILE = "predictor.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SNAPSHOT_SHARES = (1 / 16, 1 / 8, 3 / 16, 1 / 4, 1 / 2)  # of the budget; with its end, the paper's six
@@ -49,7 +58,8 @@ def train_predictor(
     budget: Budget,
     *,
     policy: Policy | None = None,
-    kind: str = "compact",
+    kind: str | None = None,
+    init: StrPath | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     checkpoint_seconds: float = 60.0,
@@ -58,14 +68,16 @@ def train_predictor(
 
     With a `policy`, the guard's own attacker takes part, and errors count by what they do to the policy.
     Large frames are reduced, and the policy then takes no part, since it cannot act on those.
+    The `kind` is that of the run in the folder, or else "flow". A new run starts from the weights of `init`.
     """
     require_between("seed", seed, 0, 2**31 - 1)
-    choose("predictor", kind, SCHEDULES)
+    choose("predictor", kind or DEFAULT_KIND, SCHEDULES)
     if policy:
         policy = policy.fitted_to(recording.spec, "recording")
     where = policy.device if policy else pick_device(device)
     with locked_folder(out) as folder, training_numerics(seed, where):
-        run = Run(recording, policy, folder, kind, seed, where)
+        kind = kind or _stored_kind(folder) or DEFAULT_KIND
+        run = Run(recording, policy, folder, kind, seed, where, init)
         budget.start(run.tally.seconds)
         saved_at = budget.seconds
         with progress(f"Training the {kind} predictor") as report:
@@ -84,14 +96,28 @@ def train_predictor(
         return {"predictor": str(folder / PREDICTOR_FILE), **summary, "snapshots": run.tally.snapshots}
 
 
+def _stored_kind(folder: Path) -> str | None:
+    if not (checkpoint := folder / CHECKPOINT_FILE).exists():
+        return None
+    with reading(checkpoint):
+        return str(load_tensors(checkpoint, "predictor checkpoint")[0]["settings"]["kind"])
+
+
 class Run:
     """A network, its optimiser and its folder."""
 
     def __init__(
-        self, recording: Recording, policy: Policy | None, folder: Path, kind: str, seed: int, device: torch.device
+        self,
+        recording: Recording,
+        policy: Policy | None,
+        folder: Path,
+        kind: str,
+        seed: int,
+        device: torch.device,
+        init: StrPath | None = None,
     ) -> None:
         self._recording, self._folder, self._seed, self._device = recording, folder, seed, device
-        factor = reduction_for(recording.spec) if kind == "compact" else 1
+        factor = reduction_for(recording.spec) if kind in ("flow", "compact") else 1
         if (checkpoint := folder / CHECKPOINT_FILE).exists():  # a run goes on at the size at which it began
             with reading(checkpoint):
                 began = Spec(**load_tensors(checkpoint, "predictor checkpoint")[0]["spec"])
@@ -125,6 +151,10 @@ class Run:
         else:
             require_empty(folder)
             self._network.background.copy_(background)
+            if init:
+                source, _, header = load_predictor(zoo.resolve(init, "guard"))
+                start_from(self._network, source, header["env"].get("game") == recording.settings["env"].get("game"))
+                self._settings["init"] = zoo.label(init, "guard")
             self.checkpoint()
 
     def update(self, budget_used: float) -> float:
@@ -153,6 +183,7 @@ class Run:
             "kind": self._settings["kind"],
             "seed": self._seed,
             "policy": self._settings["policy"],
+            "init": self._settings.get("init"),
             "updates": self.tally.updates,
             "minutes": round(self.tally.seconds / 60, 1),
             "recording": self._recording.summary(),
@@ -185,6 +216,7 @@ class Run:
         header, tensors = load_tensors(path, "predictor checkpoint")
         with reading(path):
             self._require_same_inputs(header)
+            self._settings["init"] = header["settings"].get("init")
             self._network.load_state_dict(under("predictor", tensors))
             restore_optimiser(self._optimiser, under("optimiser", tensors))
             if self._adversarial:

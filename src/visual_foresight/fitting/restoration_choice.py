@@ -16,7 +16,8 @@ from visual_foresight.core.scaling import shrunk
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.presets import Preset
 from visual_foresight.defences.foresight.recoveries import ActOnDelivered
-from visual_foresight.defences.foresight.restorations import SnapToForesight
+from visual_foresight.defences.foresight.selection import BOUNDS, USUAL_BOUND, Select
+from visual_foresight.defences.foresight.snapping import SnapToForesight
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import STEP_CAP, Transition, rollout, width_for
@@ -25,20 +26,27 @@ from visual_foresight.evaluation.seeds import seeds_for
 from visual_foresight.logs.recording import Recording
 from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.policy import Policy
+from visual_foresight.predictors.base import Predictor, Selecting
 
+IN_FULL = "in full"
 # From the strongest down. A bound undoes dense attacks of up to two gray levels less.
-RESTORATIONS = {
-    "in full": SnapToForesight(),
+SELECTING = {IN_FULL if each == USUAL_BOUND else f"with a bound of {each} gray levels": Select(each) for each in BOUNDS}
+SNAPPING = {
     "without its corrector": SnapToForesight(corrects=False),
-    "by at most 10 gray levels": SnapToForesight(10, 10, corrects=False),
-    "by at most 6 gray levels": SnapToForesight(6, 6, corrects=False),
-    "by at most 3 gray levels": SnapToForesight(3, 3, corrects=False),
+    **{f"by at most {each} gray levels": SnapToForesight(each, each, corrects=False) for each in (10, 6, 3)},
 }
 # The shipped guards add 0.001 to 0.009 to the action loss, at no cost in score that 35 episodes can show.
 HARMLESS_LOSS, HARMLESS_BOUND = 0.01, 0.025  # the bound takes about 450 steps to meet, even with no loss
 FEWEST_EPISODES, MOST_EPISODES = 2, 60
+MANY_EPISODES, PLAYED_LOSS = 40, 0.04  # the scores of so many may show that a larger action loss is harmless
 SQUARE, VISIBLE_LEVELS = 4, 8
 SMALL_DROP, LARGE_DROP = 0.02, 0.5  # of the score above random play
+
+
+def candidates(predictor: Predictor) -> dict[str, SnapToForesight]:
+    if isinstance(predictor, Selecting):
+        return {**SELECTING, "without rejecting": SnapToForesight(), **SNAPPING}
+    return {IN_FULL: SnapToForesight(), **SNAPPING}
 
 
 @dataclass
@@ -56,20 +64,24 @@ class HeldOutPlay:
     most_played: int  # steps, with and without the guard
 
     def choose(self, core: Core, has_time: Callable[[], bool]) -> tuple[Preset, Header]:
-        """Return `core`'s preset with the strongest harmless restoration, and the trials behind that choice."""
+        """Return `core`'s preset with the strongest harmless restoration, and the trials behind that choice.
+
+        After the usual one, it bisects. So if time runs out, a harmless one has mostly been found.
+        """
         tried: list[Header] = []
         preset, chosen = replace(core.preset, recovery=ActOnDelivered()), None
         too_few = statistics.rate_interval([0], [len(self.recording)])[1] > HARMLESS_BOUND
+        restorations = candidates(core.predictor)
+        left = [] if too_few else list(restorations)
         with progress("Checking that the guard is harmless") as report:
-            for name, restoration in RESTORATIONS.items():
-                if too_few or (tried and not has_time()):
-                    break
-                report(None, f"restoring {name}")
-                candidate = replace(core, preset=replace(core.preset, restoration=restoration))
-                tried.append({"restores": name, **self._trial(candidate)})
+            while left and (not tried or has_time()):
+                place = (len(left) - 1) // 2 if tried else left.index(IN_FULL)
+                report(None, f"restoring {left[place]}")
+                candidate = replace(core, preset=replace(core.preset, restoration=restorations[left[place]]))
+                tried.append({"restores": left[place], **self._trial(candidate)})
                 if tried[-1]["harmless"]:
-                    preset, chosen = candidate.preset, name
-                    break
+                    preset, chosen = candidate.preset, left[place]
+                left = left[:place] if tried[-1]["harmless"] else left[place + 1 :]
         played = {"steps": len(self.recording), "ended_episodes": ended_episodes(self.recording)}
         return preset, {"restores": chosen, **played, "tried": tried}
 
@@ -78,14 +90,32 @@ class HeldOutPlay:
         loss, bound = sum(losses) / sum(steps), statistics.rate_interval(losses, steps)[1]
         measure = "changed_share" if is_absent(core.policy) else "action_loss"
         found: Header = {measure: loss, f"{measure}_at_most": bound, "scores": None}
-        if loss > HARMLESS_LOSS or bound > HARMLESS_BOUND:
-            return found | {"harmless": False}
-        if not self.env or is_absent(core.policy):
-            return found | {"harmless": True}
+        is_slight = loss <= HARMLESS_LOSS and bound <= HARMLESS_BOUND
+        if not self._can_play or loss > self._most_loss or not (is_slight or self._plays_many):
+            return found | {"harmless": is_slight}
         # A few changed actions may be the ones that matter, which only playing shows.
-        clean, guarded = self._clean_returns, self._returns(core)
+        clean, guarded, floor = self._clean_returns, self._returns(core), self.floor or 0.0
         scores = {"episodes": len(clean), "clean": float(np.mean(clean)), "guarded": float(np.mean(guarded))}
-        return found | {"scores": scores, "harmless": not scores_less(guarded, clean, self.floor or 0.0)}
+        is_kept = scores["clean"] - scores["guarded"] <= SMALL_DROP * (scores["clean"] - floor)
+        return found | {"scores": scores, "harmless": (is_slight or is_kept) and not scores_less(guarded, clean, floor)}
+
+    @property
+    def _can_play(self) -> bool:
+        return bool(self.env) and not is_absent(self.policy)
+
+    @property
+    def _episodes(self) -> int:
+        """About as many as were recorded."""
+        share = min(1, self.most_played / len(self.recording))
+        return int(np.clip(ended_episodes(self.recording) * share, FEWEST_EPISODES, MOST_EPISODES))
+
+    @property
+    def _plays_many(self) -> bool:
+        return self._can_play and self._episodes >= MANY_EPISODES
+
+    @property
+    def _most_loss(self) -> float:
+        return PLAYED_LOSS if self._plays_many else HARMLESS_LOSS
 
     def _added_loss(self, core: Core) -> tuple[list[float], list[int]]:
         """Each episode's action loss above the bare policy's, and its steps. The replay stops once it must fail.
@@ -102,7 +132,7 @@ class HeldOutPlay:
             added = _changed_share(step, core.spec.colours) if is_absent(core.policy) else guarded - bare
             losses.update({episode.seed: each for episode, each in zip(step.episodes, added.tolist(), strict=True)})
             steps.update(episode.seed for episode in step.episodes)
-            if losses.total() > HARMLESS_LOSS * len(self.recording):
+            if losses.total() > self._most_loss * len(self.recording):
                 break
         return [max(0.0, losses[seed]) for seed in steps], list(steps.values())
 
@@ -117,12 +147,9 @@ class HeldOutPlay:
         for episode in self.recording.episodes:
             lengths[episode.seed] += episode.steps
         steps = min(len(self.recording), self.most_played)
-        episodes = int(
-            np.clip(ended_episodes(self.recording) * steps / len(self.recording), FEWEST_EPISODES, MOST_EPISODES)
-        )
         cap = min(STEP_CAP, 2 * max(lengths.values()), steps // FEWEST_EPISODES)
         seed = next(seeds_for("held_out", self.seed))
-        return run(Run(self.policy, self.env, defence, None, episodes, seed, cap))["returns"]
+        return run(Run(self.policy, self.env, defence, None, self._episodes, seed, cap))["returns"]
 
 
 def _changed_share(step: Transition, colours: int) -> Tensor:

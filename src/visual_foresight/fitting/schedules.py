@@ -12,10 +12,12 @@ from visual_foresight.core.devices import mixed_precision
 from visual_foresight.core.frames import pushed
 from visual_foresight.fitting.optimisers import MuonWithAdam
 from visual_foresight.logs.windows import Batch
+from visual_foresight.predictors.base import foreseen
 from visual_foresight.predictors.stored import Network
 
 RAMP_UPDATES = 30
 LARGEST_PATCH = 10
+DOUBT_WEIGHT = 0.5  # as a share of the squared error, whatever the scale of the env's errors
 CALM_FOREGROUND = 0.05  # root mean square; the five shipped games have 0.02 to 0.045, and CarRacing 0.09
 
 
@@ -27,7 +29,7 @@ class Phase(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    phases: tuple[Phase, ...]  # they share the budget equally
+    phases: tuple[Phase, ...]  # they share equally the budget before the adversarial part
     decay_share: float = 0.0  # the rate falls to zero over this last share of the budget
     muon: bool = False
     absolute_weight: float = 0.0  # squared error alone leaves faint errors on the background, which policies react to
@@ -37,7 +39,9 @@ class Schedule:
     mixed_precision: bool = False  # only for a large network: the small ones do not keep a GPU busy as it is
 
     def phase(self, budget_used: float) -> Phase:
-        return self.phases[int(budget_used * len(self.phases))]
+        return self.phases[
+            min(len(self.phases) - 1, int(budget_used / (1 - self.adversarial_share) * len(self.phases)))
+        ]
 
     def rate(self, budget_used: float, updates: int) -> float:
         scale = min(1.0, updates / RAMP_UPDATES, (1 - budget_used) / self.decay_share) if self.decay_share else 1.0
@@ -60,22 +64,29 @@ class Schedule:
         batch = _with_still_patches(batch, self.patched_share, rng) if self.patched_share else batch
         frames = self.noisy(batch.past, rng)
         predictions: list[Tensor] = []
+        doubts: list[Tensor] = []
         for ahead in range(batch.future.shape[1]):
             frames = pushed(frames, predictions[-1]) if predictions else frames
             with mixed_precision(frames.device) if self.mixed_precision else nullcontext():
-                predictions.append(network(frames, batch.actions[:, ahead : ahead + network.history]))
-        return pixel_loss(torch.stack(predictions, dim=1) - batch.future, self.absolute_weight)
+                prediction, *doubt = foreseen(network, frames, batch.actions[:, ahead : ahead + network.history])
+            predictions, doubts = [*predictions, prediction], doubts + doubt
+        return self.prediction_loss(torch.cat(predictions) - batch.future.transpose(0, 1).flatten(0, 1), doubts)
+
+    def prediction_loss(
+        self, errors: Tensor, doubts: list[Tensor], saliency: Tensor | float = 1
+    ) -> tuple[Tensor, float]:
+        """The loss, and the mean squared error within it."""
+        squared, sizes = (errors * saliency).square().mean(), errors.abs()
+        loss, error = squared + self.absolute_weight * sizes.mean(), float(squared.detach())
+        if doubts:  # the likelihood under a Laplace distribution
+            doubt = torch.cat(doubts)
+            loss = loss + DOUBT_WEIGHT * error * (sizes.detach().mean(1, keepdim=True) / doubt + doubt.log()).mean()
+        return loss, error
 
 
 def rate_share(foreground: Tensor) -> float:
     """Busy frames need smaller steps. With full ones, the compact predictor's gate jams at keeping every pixel."""
     return CALM_FOREGROUND**2 / max(CALM_FOREGROUND**2, float(foreground.square().mean()))
-
-
-def pixel_loss(errors: Tensor, absolute_weight: float) -> tuple[Tensor, float]:
-    """The loss, and the mean squared error within it."""
-    squared = errors.square().mean()
-    return squared + absolute_weight * errors.abs().mean(), float(squared.detach())
 
 
 def _with_still_patches(batch: Batch, share: float, rng: np.random.Generator) -> Batch:
@@ -96,6 +107,15 @@ def with_noise(frames: Tensor, size: Tensor | float, rng: np.random.Generator) -
 
 
 SCHEDULES = {
+    "flow": Schedule(
+        (Phase(1, 1e-2, 16), Phase(1, 1e-2, 16), Phase(3, 1e-2, 6)),
+        decay_share=0.9,
+        muon=True,
+        absolute_weight=0.005,
+        input_noise=2 / 255,
+        patched_share=0.03,
+        adversarial_share=0.6,
+    ),
     "compact": Schedule(
         (Phase(1, 1e-2, 16),),
         decay_share=0.7,

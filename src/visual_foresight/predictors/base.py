@@ -1,7 +1,7 @@
 """What every frame predictor offers, and what the built-in ones share."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -36,6 +36,25 @@ class Correcting(Protocol):
     def correct(self, frame: Tensor, prediction: Tensor) -> Tensor:
         """A guess at the true frame. `frame` has been snapped to the background and the prediction where it fits."""
         ...
+
+
+class Foreseen(NamedTuple):
+    frame: Tensor
+    doubt: Tensor  # (envs, 1, height, width): the absolute error to expect at each pixel
+
+
+@runtime_checkable
+class Selecting(Protocol):
+    """A predictor that knows its own errors, and can say which pixels of a frame to reject."""
+
+    def foresee(self, frames: Tensor, actions: Tensor) -> Foreseen: ...
+
+    def select(self, evidence: Tensor, setting: Tensor) -> Tensor: ...
+
+
+def foreseen(predictor: Predictor, frames: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+    """The next frame, and then its doubt if the predictor gives one."""
+    return predictor.foresee(frames, actions) if hasattr(predictor, "foresee") else (predictor(frames, actions),)
 
 
 def action_features(actions: Tensor, spec: Spec) -> Tensor:

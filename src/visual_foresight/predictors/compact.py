@@ -1,6 +1,6 @@
 """A small convolutional predictor that trains in minutes."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor, nn
@@ -25,18 +25,18 @@ class CompactConfig:
     corrector_channels: int = 32
 
     def __post_init__(self) -> None:
-        for name, most in (("history", 32), ("channels", 512), ("blocks", 32), ("corrector_channels", 512)):
-            require_between(name, getattr(self, name), 1, most)
+        for name, size in asdict(self).items():
+            require_between(name, size, 1, 512 if name.endswith("channels") else 64)
 
 
 class Block(nn.Module):
-    """A residual block, scaled and shifted by the recent actions."""
+    """A residual block, scaled and shifted by features of the whole frame, such as the recent actions."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, features: int = ACTION_FEATURES) -> None:
         super().__init__()
         self.first = nn.Conv2d(channels, channels, 3, padding=1)
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
-        self.modulation = nn.Linear(ACTION_FEATURES, 2 * channels)
+        self.modulation = nn.Linear(features, 2 * channels)
 
     def forward(self, cells: Tensor, moves: Tensor) -> Tensor:
         scale, shift = self.modulation(moves)[:, :, None, None].chunk(2, dim=1)
@@ -89,14 +89,20 @@ class CompactPredictor(nn.Module):
         assert self.decoder.bias is not None
         nn.init.constant_(self.decoder.bias[: len(self.decoder.bias) // 2], KEEPING_LOGIT)
 
-    def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
+    def _cells(self, frames: Tensor, actions: Tensor) -> Tensor:
         foreground = frames - self.background.repeat(self.history, 1, 1)
         cells = to_cells(foreground, self.encoder) * GAIN + self.position
         moves = self.action_encoder(action_features(actions, self._spec).flatten(1)).relu()
         for block in self.blocks:
             cells = block(self.lines(cells) if block is self.blocks[-1] else cells, moves)
-        keep, paint = from_cells(self.decoder(cells), frames).chunk(2, dim=1)
-        return self.background + torch.lerp(paint / GAIN, foreground[:, -len(self.background) :], keep.sigmoid())
+        return cells
+
+    def _painted(self, cells: Tensor, kept: Tensor) -> Tensor:
+        keep, paint = from_cells(self.decoder(cells), kept).chunk(2, dim=1)
+        return self.background + torch.lerp(paint / GAIN, kept - self.background, keep.sigmoid())
+
+    def forward(self, frames: Tensor, actions: Tensor) -> Tensor:
+        return self._painted(self._cells(frames, actions), frames[:, -len(self.background) :])
 
     def correct(self, frame: Tensor, prediction: Tensor) -> Tensor:
         corrected: Tensor = self.corrector(frame - self.background, prediction - self.background)

@@ -13,14 +13,17 @@ from visual_foresight.core.spec import Spec
 from visual_foresight.predictors.autoencoder import Autoencoder
 from visual_foresight.predictors.base import Predictor
 from visual_foresight.predictors.compact import CompactPredictor
-from visual_foresight.predictors.enlarged import EnlargedPredictor
+from visual_foresight.predictors.enlarged import EnlargedFlowPredictor, EnlargedPredictor
+from visual_foresight.predictors.flow import FlowPredictor
 from visual_foresight.predictors.paper import PaperPredictor
 
-Network = CompactPredictor | PaperPredictor | Autoencoder  # those that are trained
+Network = FlowPredictor | CompactPredictor | PaperPredictor | Autoencoder  # those that are trained
 
 PREDICTORS: dict[str, type[Network | EnlargedPredictor]] = {
+    "flow": FlowPredictor,
     "compact": CompactPredictor,
     "enlarged": EnlargedPredictor,
+    "enlarged_flow": EnlargedFlowPredictor,
     "paper": PaperPredictor,
     "autoencoder": Autoencoder,
 }
@@ -57,6 +60,20 @@ def unpack_predictor(header: Header, tensors: Mapping[str, Tensor]) -> tuple[Net
 def save_predictor(path: StrPath, predictor: Predictor, spec: Spec, env: Header, training: Header) -> None:
     header, tensors = pack_predictor(predictor, spec)
     save_tensors(path, "predictor", header | {"env": env, "training": training}, tensors)
+
+
+def start_from(network: Network, source: Network | EnlargedPredictor, is_same_env: bool) -> None:
+    """Take the weights that fit. Those that stand for places and actions mean nothing in another env."""
+    theirs = (source.small if isinstance(source, EnlargedPredictor) else source).state_dict()
+    left_out = ("background",) if is_same_env else ("background", "position", "action_encoder")
+    taken = {
+        name: theirs[name]
+        for name, ours in network.state_dict().items()
+        if name in theirs and theirs[name].shape == ours.shape and not any(each in name for each in left_out)
+    }
+    if not taken:
+        raise SettingError("The predictor to start from is of another kind, and none of its weights fit.")
+    network.load_state_dict(taken, strict=False)
 
 
 def load_predictor(path: StrPath) -> tuple[Network, Spec, Header]:

@@ -26,7 +26,9 @@ from visual_foresight.defences.foresight.presets import Preset
 from visual_foresight.defences.foresight.step import State, Step, StepOutput
 from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.policy import Policy
-from visual_foresight.predictors.base import Predictor
+from visual_foresight.predictors.base import Predictor, foreseen
+
+Prepared = tuple[State, Tensor, *tuple[Tensor, ...]]  # with the prediction, and its doubt if there is one
 
 
 @dataclass(eq=False)
@@ -78,34 +80,41 @@ class Core(StagedDefence):
 
     def predict(self, state: State) -> Tensor:
         """The coming frame. It is rounded, so that an 8-bit observation can be handed back exactly as it was used."""
-        return self._predict(state.frames, state.actions, state.camera.delay if state.camera else None)
+        return self._foreseen(state)[1]
+
+    def _foreseen(self, state: State) -> Prepared:
+        inputs = self._inputs(state.frames, state.actions, state.camera.delay if state.camera else None)
+        frame, *doubt = foreseen(self.predictor, *inputs)
+        return state, to_gray_levels(frame), *doubt
 
     def _predict(self, frames: Tensor, actions: Tensor, delay: Tensor | None) -> Tensor:
+        return to_gray_levels(self.predictor(*self._inputs(frames, actions, delay)))
+
+    def _inputs(self, frames: Tensor, actions: Tensor, delay: Tensor | None) -> tuple[Tensor, Tensor]:
         history = self.predictor.history
         if delay is not None:  # a late frame follows from earlier actions
             places = torch.arange(LONGEST_DELAY, LONGEST_DELAY + history, device=delay.device) - delay[:, None]
             actions = actions[torch.arange(int(places.shape[0]), device=delay.device)[:, None], places]
-        return to_gray_levels(self.predictor(self._newest(frames, history), actions))
+        return self._newest(frames, history), actions
 
-    def prepare(self, state: State, last_action: Tensor) -> tuple[State, Tensor]:
-        state = state.after(last_action)
-        return state, self.predict(state)
+    def prepare(self, state: State, last_action: Tensor) -> Prepared:
+        return self._foreseen(state.after(last_action))
 
     def advance(self, state: State, stacks: Tensor, others: Others = ()) -> tuple[State, StepOutput]:
         """A whole step, for a `state` that already holds the last action."""
-        step = self.respond((state, self.predict(state)), stacks, others)
+        step = self.respond(self._foreseen(state), stacks, others)
         return step.state, step.output
 
     def forecast(self, memory: State, obs: Tensor, act: Callable[[Tensor], Tensor], steps: int) -> list[Any]:
         state, futures = memory._replace(frames=pushed(memory.frames, obs)), []
         for _ in range(steps):
-            state, frame = self.prepare(state, action := act(obs))
+            state, frame, *_ = self.prepare(state, action := act(obs))
             futures.append((action, obs := pushed(obs, frame)))
             state = state._replace(frames=pushed(state.frames, frame), actions=state.actions.roll(-1, 1))
         return futures
 
-    def respond(self, prepared: tuple[State, Tensor], obs: Tensor, others: Others = ()) -> Step:
-        (state, prediction), stacks = prepared, obs
+    def respond(self, prepared: Prepared, obs: Tensor, others: Others = ()) -> Step:
+        (state, prediction, *doubt), stacks = prepared, obs
         remembered = self._newest(state.frames, self.spec.stack)
         finite, usable, in_range = _soundness(stacks)
         complete, lost = usable, ~usable[:, None].expand(-1, len(self.spec.cameras))
@@ -137,6 +146,7 @@ class Core(StagedDefence):
             state.missed_motion,
             self.preset.restoration,
             check,
+            *doubt,
         )
         return Step(self, state, context, complete)
 

@@ -36,6 +36,7 @@ class StepContext:
     missed_before: Tensor  # `missed_motion` of the last step
     restoration: "Restoration | None"
     camera: "CameraCheck | None" = None  # for the presets that check the camera
+    doubt: Tensor | None = None  # the error to expect at each pixel of the prediction, if the predictor says
 
     @property
     def background(self) -> Tensor:

@@ -16,7 +16,8 @@ from visual_foresight.defences.foresight.detectors import DETECTORS, ActionDista
 from visual_foresight.defences.foresight.incidents import SummedEvidence
 from visual_foresight.defences.foresight.parts import Detector, Recovery, Restoration
 from visual_foresight.defences.foresight.recoveries import RECOVERIES, ActOnDelivered, ActOnPrediction, ActOnRestored
-from visual_foresight.defences.foresight.restorations import RESTORATIONS, SnapToForesight
+from visual_foresight.defences.foresight.restorations import RESTORATIONS, usual_restoration
+from visual_foresight.predictors.base import Predictor
 
 PREDICTED_FRAMES = ("newest", "all")
 
@@ -112,17 +113,17 @@ class Preset:
         )
 
 
-def standard_presets(paper: Preset | None = None) -> dict[str, Preset]:
+def standard_presets(predictor: Predictor, paper: Preset | None = None) -> dict[str, Preset]:
     """The presets of a new guard, before calibration."""
     return {
-        "default": Preset(ActionsAndPixels(), ActOnRestored(), SnapToForesight(), checks_camera=True),
+        "default": Preset(ActionsAndPixels(), ActOnRestored(), usual_restoration(predictor), checks_camera=True),
         "paper": paper or Preset(recovery=ActOnPrediction()),
     }
 
 
-def presets_without_policy() -> dict[str, Preset]:
+def presets_without_policy(predictor: Predictor) -> dict[str, Preset]:
     """The paper's method compares actions, so it is not among them."""
-    return {"default": Preset(Pixels(), ActOnRestored(), SnapToForesight(), checks_camera=True)}
+    return {"default": Preset(Pixels(), ActOnRestored(), usual_restoration(predictor), checks_camera=True)}
 
 
 def _describe(part: Any, table: Mapping[str, Any]) -> Header:

@@ -79,6 +79,10 @@ class Alignment:
     def small(self, frame: Tensor) -> Tensor:
         return frame.detach() if self.factor == 1 else shrunk(frame.detach(), self.factor)
 
+    @property
+    def _restored(self) -> float:
+        return max(EXPOSURE_BAND, self.norms.restored_levels)
+
     def _band(self, levels: float) -> float:
         return levels + self.norms.noise[self.camera] / self.factor
 
@@ -89,7 +93,7 @@ class Alignment:
             misfit((frame - guess).abs(), scene.predictability * scene.stress, band),
             misfit(beyond, scene.steadiness * scene.stress, band),
         )
-        return torch.stack(misfits, dim=1), beyond.amax(1, keepdim=True) > band / 255
+        return torch.stack(misfits, dim=1), beyond.amax(1, keepdim=True) > self._band(self._restored) / 255
 
     def _searched(self, frame: Tensor, prediction: Tensor, guess: Tensor, sudden: Tensor, before: Aligned) -> Aligned:
         """The reference is the prediction where the change is `sudden`, and otherwise the scene."""
@@ -111,7 +115,7 @@ class Alignment:
         is_geometry, (gaps, weights), pose = torch.arange(old.shape[1], device=old.device) < GEOMETRY, gaps_of(new), old
         usual = 2 * self.norms.misfits[self.camera][0]
         moving_band = torch.where(is_posed(old[:, :4]), REFINING_BAND, MOTION_BAND)[:, None, None, None]
-        for part, levels in ((is_geometry, moving_band), (~is_geometry, EXPOSURE_BAND)):
+        for part, levels in ((is_geometry, moving_band), (~is_geometry, self._restored)):
             band = self._band(0) + levels
             without = misfit(*gaps_of(torch.where(part, old, new)), band)
             left = torch.minimum(without / 2 - LEAST_MISFIT, (LEFT * without).clamp_min(usual))

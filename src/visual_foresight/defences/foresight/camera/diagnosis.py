@@ -10,6 +10,7 @@ from torch import Tensor
 from visual_foresight.core.branching import if_any
 from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.scaling import enlarged
+from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND
 from visual_foresight.defences.foresight.camera.appearance import Appearance, appearance
 from visual_foresight.defences.foresight.camera.check import CameraCheck, CameraState
 from visual_foresight.defences.foresight.camera.optics import GEOMETRY
@@ -19,6 +20,7 @@ from visual_foresight.defences.foresight.parts import StepContext
 FAULTS, SERIOUS = ("lost", "frozen", "replay", "delay", "blank", "patch", "shift", "lighting", "blur"), 6
 DENSE, STRONG, UNEXPLAINED, MISSED_MOTION, KINDS = range(5)  # the kinds of evidence of `Pixels`, and their count
 NOTABLE = 0.6  # of the threshold
+MOSTLY = 0.7
 
 
 @dataclass(eq=False)
@@ -67,6 +69,13 @@ class Diagnosis:
         rests = by_camera(self.check.spec, self.context.taken_out[0].detach())
         squares = torch.stack([each.square().mean((1, 2, 3)) for each in rests], dim=1)
         return (squares * 255**2 - squares.new_tensor(self.check.norms.noise).square()).clamp_min(0).sqrt()
+
+    @cached_property
+    def is_rejected(self) -> Tensor:
+        """Restoring took out most of the pixels that are far from the prediction."""
+        rests = by_camera(self.check.spec, self.context.taken_out[0].detach().abs())
+        far = torch.stack([(each.amax(1) > MOTION_BAND / 255).float().sum((1, 2)) for each in rests], dim=1)
+        return (far > MOSTLY * self.looks.pixels) & (self.looks.pixels > 0)
 
     def concerns(self, action_distance: Tensor | None) -> Tensor:
         """A column for each of `CONCERNS`."""

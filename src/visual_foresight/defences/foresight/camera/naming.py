@@ -60,15 +60,17 @@ def _cause(found: Diagnosis, alarm: Tensor, levels: Tensor) -> tuple[Tensor, Ten
     is_worst = scores >= scores.amax(1, keepdim=True)
     was_restored = alarm & (found.shares[:, :UNEXPLAINED].amax(1) > 1)
     lasts = is_worst & (level["unexplained"] > NOTICED) & (found.state.suspect[:, None] == 0)
+    # What was rejected is not left over to count as unexplained, so it lasts by the harm that it would have done.
+    is_kept_out = was_restored & found.is_rejected & (level["aim"] + level["harm"] + level["size"] > NOTICED)
     rules = [
         *zip(("lighting" if each == "blank" else each for each in FAULTS), found.faults.unbind(1), strict=True),
         ("frozen", alarm & (found.shares[:, MISSED_MOTION] > 1)),
         ("unfamiliar", looks.is_new_scene),
         (
             "lighting",
-            was_restored & (excess > 0.5) & (found.added_noise.square() - excess.square() < (offsets / 4).square()),
+            was_restored & (excess > 0.5) & (found.added_noise.square() - excess.square() < (0.4 * offsets).square()),
         ),
-        ("patch", lasts & looks.is_local & (found.shares[:, DENSE] <= 2)),
+        ("patch", (lasts | is_kept_out) & looks.is_local & (found.shares[:, DENSE] <= 2)),
         ("perturbation", is_worst & (level["aim"] > AIMED)),
         ("lighting", was_restored & (offsets > 0.5) & (offsets > found.added_noise / 2)),
         ("noise", was_restored & (level["unexplained"] <= level["size"] + level["harm"] + NOTICED)),
@@ -113,7 +115,8 @@ def _size(found: Diagnosis, cause: Tensor, camera: Tensor, corrects: bool) -> Te
     slight = its(offsets) * (_among(cause, "lighting") & (at.gain.abs() + at.offset.abs() + at.gamma.abs() == 0))
     exposure = (1 + at.gain) * ~is_blank, (at.offset * 255 + slight) * ~is_blank, 1 + at.gamma
 
-    failed = (_among(cause, "perturbation", "patch", "replay", "unfamiliar") & ~undone) | is_blank
+    is_mended = undone | (_among(cause, "patch") & (its(found.is_rejected) > 0))
+    failed = (_among(cause, "perturbation", "patch", "replay", "unfamiliar") & ~is_mended) | is_blank
     failed = (
         failed
         | (is_stall & (steps > check.norms.horizon))

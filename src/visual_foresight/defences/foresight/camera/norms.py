@@ -64,6 +64,7 @@ class Norms:
     delay_steps: float | None = None  # roughly how long a delay takes to find from the actions; None if too long
     effect: float = 0.0  # how far restoring a clean frame moves the policy's outputs
     tolerances: tuple[float, ...] = ()  # of each kind of concern, from harmless changes
+    restored_levels: float = 0  # a change of exposure within these is left to the restoration
     learning: bool = False  # faults are looked for, but none is acted on
 
     def __eq__(self, other: object) -> bool:
@@ -91,6 +92,7 @@ class Norms:
         values: Header = {name: _numbers(header[name], shape) for name, shape in shapes.items()}
         values |= {name: float(header[name]) for name in ("delay", "unrelated", "replay", "effect")}
         values |= {name: int(header[name]) for name in ("pauses", "skips", "horizon")}
+        values["restored_levels"] = float(header.get("restored_levels", 0))
         return cls(maps, **values, looks_ahead=bool(header["looks_ahead"]), delay_steps=header["delay_steps"])
 
 
