@@ -49,7 +49,9 @@ def from_wheel(tmp_path_factory):
 
 
 def test_the_demo_plays_the_games_that_evaluate_does(tmp_path, pong, pong_policy):
-    plays = foresight("demo", "--out", tmp_path, "--max-steps", 130, "--seed", 3)["plays"]
+    document = foresight("demo", "--out", tmp_path, "--max-steps", 130, "--seed", 3)
+    plays, clips = document["plays"], document["clips"].values()
+    assert [next(iter(each["guarded"]["causes"]["steps"])) for each in clips] == ["patch", "shift", "delay"]
     assert plays["clean"] == vf.evaluate(pong_policy, pong, episodes=1, seed=3, max_steps=130)
     assert plays["attacked"]["attack"]["attacked_steps"] == plays["guarded"]["attack"]["attacked_steps"] == 130
     assert foresight("info", tmp_path / "demo.json")["plays"] == plays
@@ -83,6 +85,9 @@ def test_the_page_works_in_a_browser_and_asks_for_nothing_else(from_wheel):
         assert len(set(earlier) | set(later)) >= 9
         assert all(before != after for before, after in zip(earlier, later, strict=True))
         assert (page.inner_text("#step"), page.inner_text("#play")) == ("step 300", "Play")
+        patch, moved, late = page.locator(".message").all_inner_texts()
+        assert patch.startswith("patch of about")
+        assert (moved, late) == ("camera moved 2 px down, 1 px right; corrected", "picture 3 steps late; corrected")
         assert page.eval_on_selector(".chart img", "chart => chart.naturalWidth") > 0
         for name, play in result["plays"].items():
             assert float(page.inner_text(f"#final-{name}")) == play["mean_return"]

@@ -24,7 +24,7 @@ def demo(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Play one episode clean, attacked and guarded, and write a page that shows all three."""
+    """Play one episode clean, attacked and guarded, and write a page that shows all three, and some camera faults."""
     from visual_foresight.evaluation.demo import run_demo
 
     text.show(run_demo(game, out, seed=seed, max_steps=max_steps, device=device), json, text.demo)

@@ -1,4 +1,4 @@
-"""One episode played three ways: clean, attacked, and attacked but guarded."""
+"""One episode played three ways: clean, attacked, and attacked but guarded. Short clips then show other trouble."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -8,6 +8,7 @@ from typing import Any
 
 from visual_foresight import zoo
 from visual_foresight.attacks.attacker import Attacker
+from visual_foresight.core.causes import finding
 from visual_foresight.core.devices import one_thread
 from visual_foresight.core.errors import FileError
 from visual_foresight.core.files import StrPath, load_json, save_json, stamped, write_atomically
@@ -22,11 +23,12 @@ from visual_foresight.evaluation.rollout import Transition
 from visual_foresight.evaluation.run import Run, run
 from visual_foresight.evaluation.seeds import seeds_for_testing
 from visual_foresight.policies.loading import load_policy
-from visual_foresight.report.demo import Play, demo_page
+from visual_foresight.report.demo import Clip, Play, demo_page
 
 PAGE, RESULT = "demo.html", "demo.json"
 QUIET_STEPS = 300  # of guarded play with no attack, to show the score at rest
 FILM_STEPS = 900  # a minute of play
+CLIP_STEPS, TROUBLE_START = 200, 20
 
 Chosen = tuple[str, dict[str, Any]]  # an attack in words, and the settings of its `Attacker`
 ATARI_ATTACK: Chosen = (
@@ -38,6 +40,11 @@ OWN_ATTACK: Chosen = (
     "PGD towards the worst action, eight gray levels at every step",
     {"attack": "pgd", "eps": "8/255", "steps": 10},
 )
+TROUBLES: dict[str, dict[str, Any]] = {
+    "A patch of 8x8 pixels": {"attack": "pgd", "threat": "patch", "size": 8, "steps": 3},
+    "The camera is bumped": {"attack": "shift", "size": 2, "right": 1},
+    "Frames arrive 3 steps late": {"attack": "delayed", "size": 3},
+}
 
 
 def attack_for(game: str) -> Chosen:
@@ -57,13 +64,15 @@ def run_demo(
         raise FileError(f"{page} was not written by the demo. Choose another folder.")
     require_writable(page, overwrite=True)
     plays, at_rest = three_plays(guard, seed, max_steps)
+    clips = {name: _clip(guard, seed, max_steps, settings) for name, settings in TROUBLES.items()}
     summary = {
         "game": title(rom),
         "attack": attack_for(game)[0],
         "plays": {name: each.result for name, each in plays.items()},
+        "clips": {name: {"bare": each.bare, "guarded": each.guarded} for name, each in clips.items()},
     }
     save_json(Path(out, RESULT), "demo", summary)
-    write_atomically(page, demo_page(title(rom), attack_for(game)[0], plays, at_rest))
+    write_atomically(page, demo_page(title(rom), attack_for(game)[0], plays, at_rest, clips))
     return stamped("demo", summary) | {"page": str(page)}
 
 
@@ -89,6 +98,23 @@ def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play
         guarded = play(attacker=attacker, defence=guard.core)
         clean, attacked, at_rest = others.result()
     return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest
+
+
+def _clip(guard: Guard, seed: int, max_steps: int, settings: dict[str, Any]) -> Clip:
+    attacker, clip, colours = Attacker(**settings, start=TROUBLE_START), Clip(), guard.file.spec.colours
+    plan = Run(guard.policy, EnvPool(guard.file.env["game"]), attacker=attacker, episodes=1, seed=seed)
+    plan = replace(plan, max_steps=min(CLIP_STEPS, max_steps))
+
+    def keep(step: Transition) -> None:
+        response = step.response
+        assert isinstance(response, Step)
+        clip.delivered_frames.append(to_bytes(step.delivered[0, -colours:]))
+        clip.repaired_frames.append(to_bytes(response.observation[0, -colours:]))
+        clip.messages.append(finding(int(response.cause), response.size[0].tolist()).message)
+
+    with one_thread():
+        clip.bare, clip.guarded = run(plan), run(replace(plan, defence=guard.core), keep)
+    return clip
 
 
 def _keep(step: Transition, play: Play, colours: int) -> None:

@@ -27,7 +27,18 @@ class Play:
     predicted_frames: list[Array] = field(default_factory=list)
 
 
-def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> str:
+@dataclass
+class Clip:
+    """A short play in some trouble: the results without the guard and with it, and what the guard saw and said."""
+
+    bare: Any = None
+    guarded: Any = None
+    delivered_frames: list[Array] = field(default_factory=list)
+    repaired_frames: list[Array] = field(default_factory=list)
+    messages: list[str | None] = field(default_factory=list)
+
+
+def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play, clips: dict[str, Clip]) -> str:
     """The demo's HTML. `at_rest` is guarded play with no attack."""
     guarded = plays["guarded"]
     change = np.array(guarded.delivered_frames, np.int16) - np.array(guarded.clean_frames)
@@ -38,12 +49,17 @@ def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> 
         "perturbation": (128 + gain * change).astype(np.uint8),
     }
     film_steps = max(len(film) for film in films.values())
+    for place, clip in enumerate(clips.values()):
+        films[f"delivered-{place}"], films[f"repaired-{place}"] = map(
+            np.array, (clip.delivered_frames, clip.repaired_frames)
+        )
     steps = max(len(play.scores) for play in plays.values())
     data = {
         "films": {name: {"frames": len(film), "sheet": png_uri(_sheet(film))} for name, film in films.items()},
         "columns": SHEET_COLUMNS,
         "scores": {name: play.scores[:film_steps] for name, play in plays.items()},
         "alarms": guarded.alarms[:film_steps],
+        "messages": [clip.messages for clip in clips.values()],
         "chart": {"left": CHART_LEFT, "right": CHART_RIGHT, "steps": steps},
     }
     return render(
@@ -51,6 +67,7 @@ def demo_page(game: str, attack: str, plays: dict[str, Play], at_rest: Play) -> 
         game=game,
         attack=attack,
         results={name: play.result for name, play in plays.items()},
+        clips=clips,
         colours=COLOURS,
         gain=gain,
         size=change.shape[2:],
