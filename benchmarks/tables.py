@@ -9,12 +9,13 @@ from pathlib import Path
 
 import own_tables
 import return_tables
+import robot_faults
 import speed_tables
 import study_results
 import zoo_tables
 
 ROOT = Path(__file__).parent.parent
-SOURCES = (return_tables, zoo_tables, own_tables, speed_tables, study_results)
+SOURCES = (return_tables, zoo_tables, own_tables, speed_tables, study_results, robot_faults)
 
 
 def main(check: bool) -> None:

@@ -165,8 +165,11 @@ def scan(
     policy: Annotated[
         str | None, Option(metavar="P", help="The guard's policy, unless that is a zoo: one or none.")
     ] = None,
-    guard: options.Guard,
-    out: Annotated[str, Option(metavar="DIR", help="Where the scores and the page go.")] = "foresight-scan",
+    guard: Annotated[
+        str | None, Option(metavar="G", help="A zoo: name or a guard file. A video dataset needs none.")
+    ] = None,
+    out: Annotated[str, Option(metavar="DIR", help="Where the page and the tables go.")] = "foresight-scan",
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 if any episode has an incident or a flaw.")] = False,
     preset: options.Preset = "default",
     layout: options.Layout = None,
     force: options.Force = False,
@@ -174,14 +177,26 @@ def scan(
     loading: options.Loading,
     json: options.Json = False,
 ) -> None:
-    """Find the alarms and incidents in a log."""
-    from visual_foresight.defences.foresight.guard import Guard
-    from visual_foresight.evaluation.scan import run_scan
+    """Find the incidents in a log. With no guard, it learns what is normal from the dataset itself."""
     from visual_foresight.logs.dataset import Selection
 
-    scanner = Guard.load(guard, loading.policy(policy), preset=preset)
     selection = Selection.of(reading.cameras, reading.actions, reading.table)
-    text.show(run_scan(log, scanner, out, layout=layout, selection=selection, force=force), json, text.scan)
+    if guard is None:
+        from visual_foresight.inspection.scan import scan_dataset
+
+        if loading.policy(policy) or layout or preset != "default":
+            raise SettingError("--policy, --preset and --layout go with --guard.")
+        text.show(found := scan_dataset(log, out, selection, force), json, text.dataset_scan)
+    else:
+        from visual_foresight.defences.foresight.guard import Guard
+        from visual_foresight.evaluation.scan import run_scan
+
+        scanner = Guard.load(guard, loading.policy(policy), preset=preset)
+        text.show(
+            found := run_scan(log, scanner, out, layout=layout, selection=selection, force=force), json, text.scan
+        )
+    if strict and (found["incidents"] or any(each["episode"] is not None for each in found["findings"])):
+        raise Exit(1)
 
 
 def info(

@@ -187,15 +187,27 @@ def study(document: Document) -> Lines:
 def scan(document: Document) -> Lines:
     incidents = document["incidents"]
     yield "{steps:,} steps in {episodes} episodes: {alarms:,} alarms, {} incidents".format(len(incidents), **document)
-    for each in incidents[:20]:
+    yield from _incidents_and_findings(document)
+    yield f"Scores: {document['scores']}"
+    yield f"Report: {document['page']}"
+
+
+def dataset_scan(document: Document) -> Lines:
+    for camera in document["cameras"]:
+        yield f"{camera['name']}: {' '.join(camera['normal'])}"
+    yield "{steps:,} steps in {episodes} episodes: {} incidents".format(len(document["incidents"]), **document)
+    yield from _incidents_and_findings(document)
+    yield f"Report: {document['page']}"
+
+
+def _incidents_and_findings(document: Document) -> Lines:
+    for each in document["incidents"][:20]:
         cause = f": {each['message']}" if each["message"] else ""
         yield f"  episode {each['episode']}, steps {each['first_step']} to {each['last_step']}{cause}"
     for each in (findings := document["findings"])[:20]:
         yield "Finding" + ("" if each["episode"] is None else f" in episode {each['episode']}") + f": {each['message']}"
     if findings[20:]:
         yield f"{len(findings) - 20:,} more findings are in scan.json."
-    yield f"Scores: {document['scores']}"
-    yield f"Report: {document['page']}"
 
 
 def export(document: Document) -> Lines:

@@ -39,22 +39,23 @@ def finding(code: int, row: Sequence[float], cameras: Sequence[str] = ()) -> Fin
     # A camera that moved may have changed its exposure too.
     size = {name: measures[name] for name in SIZES[cause]}
     size |= {name: measures[name] for name, sound in SOUND.items() if measures[name] != sound}
-    words = _words(cause, measures)
+    words = in_words(cause, measures)
     if cause != "unfamiliar":
         words += "; corrected" if measures["corrected"] else "; not corrected"
     is_named = len(cameras) > 1 and measures["camera"] >= 0
     return Finding(cause, size, f"{cameras[int(measures['camera'])]}: {words}" if is_named else words)
 
 
-def _words(cause: str, size: dict[str, float]) -> str:
-    steps = f"{size['steps']:g} step{'s' * (size['steps'] != 1)}"
+def in_words(cause: str, size: dict[str, float]) -> str:
+    size = {"steps": 0, **SOUND, **size}
+    steps = f"{abs(size['steps']):g} step{'s' * (abs(size['steps']) != 1)}"
     match cause:
         case "lost":
             return f"no frame for {steps}"
         case "frozen":
             return f"picture frozen for {steps}"
         case "delay":
-            return f"picture {steps} late"
+            return f"picture {steps} {'early' if size['steps'] < 0 else 'late'}"
         case "replay":
             return f"picture repeats itself from {steps} ago" if size["steps"] else "picture ignores the actions"
         case "perturbation":

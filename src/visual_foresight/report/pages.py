@@ -35,6 +35,13 @@ def png_uri(frame: Array) -> str:
     return f"data:image/png;base64,{png_text(frame)}"
 
 
+def webp_uri(frames: Sequence[Array], fps: float = 1) -> str:
+    """Photographs of (height, width, 3) bytes. Several make a clip that loops."""
+    (first, *rest), buffer = map(Image.fromarray, frames), io.BytesIO()
+    first.save(buffer, "WEBP", save_all=True, append_images=rest, duration=round(1000 / fps), quality=70)
+    return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
 def svg_uri(figure: Figure) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(figure_bytes(figure, 'svg')).decode()}"
 
@@ -57,10 +64,10 @@ def figure_files(figures: Mapping[str, Figure], folder: Path) -> dict[Path, byte
     }
 
 
-def as_csv(table: Sequence[Mapping[str, Any]]) -> str:
+def as_csv(table: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> str:
     """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    for row in (table[0], *(each.values() for each in table)):
+    for row in (columns or table[0], *(each.values() for each in table)):
         writer.writerow(f"'{each}" if isinstance(each, str) and FORMULA.match(each) else each for each in row)
     return text.getvalue()
