@@ -123,6 +123,19 @@ def test_a_robot_at_rest_is_not_a_frozen_camera(tmp_path):
     assert causes(scanned(write_v2(tmp_path / "robot", episodes))) == []
 
 
+def test_a_camera_that_moves_with_the_robot_raises_only_true_incidents(tmp_path):
+    episodes = {index: played(index) for index in INDICES[:8]}
+    for each in episodes.values():
+        places = (24 + 20 * np.sin(each.actions.cumsum(0) / 8))[(np.arange(STEPS) - 1).clip(0)]
+        pairs = zip(each.frames, places, strict=True)
+        each.cameras[TOP] = np.stack([cv2.getRectSubPix(frame, (48, 48), tuple(24 + at)) for frame, at in pairs])
+        each.cameras[TOP] = each.frames.repeat(2, 1).repeat(2, 2)
+    episodes[7].frames[ONSET:] = FAULTS["frozen"](episodes[7].frames[ONSET:])
+    found = scanned(write_v2(tmp_path / "robot", episodes))
+    assert "moves with the robot" in found["cameras"][0]["normal"][-1]
+    assert causes(found) == [(7, "frozen")]
+
+
 def test_swapped_cameras_are_named(tmp_path):
     episodes = {index: played(index) for index in INDICES[:8]}
     for index, each in episodes.items():

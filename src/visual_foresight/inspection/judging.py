@@ -105,6 +105,8 @@ class Normal:
         wander = round(float(np.median(offsets))) if offsets else None
         if wander is None:
             sentences.append("There is too little video to compare episodes, so only sudden faults are found.")
+        elif signs[0].camera_moves:
+            sentences.append("It moves with the robot, so blur and faint noise are not checked.")
         elif wander > self._sample[0].scale:
             sentences.append(f"Its view differs between episodes, typically by {wander} px.")
         figures = {"stated_frame_rate": self._fps, "frame_rate": rate, "repeated_share": repeated, "lag_steps": lag}

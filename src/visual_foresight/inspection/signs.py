@@ -20,6 +20,7 @@ SHORTEST_SECONDS, FEWEST_STEPS = 0.25, 4  # of a stall, or of a change of light 
 DELAY_SECONDS, LONGEST_DELAY_SECONDS, LEAST_DELAY_SECONDS = 2.0, 1.0, 0.15  # how long one lasts, and how late it is
 FLICKER_SECONDS = 1.5  # a camera that sways flickers too, but not for long
 NEARBY = 4  # steps
+MOVING_PIXELS = 0.3  # in a step
 LEAST_GRAIN = 0.3  # gray levels
 WIDEST_PATCH, OUTLINED = 0.25, 0.6  # of the frame; of its rim
 # The least strength that is an incident, however calm the other takes are.
@@ -73,6 +74,12 @@ class Signs:
         return View.of(self.others) if len(self.others) >= FEWEST_OTHERS else None
 
     @cached_property
+    def camera_moves(self) -> bool:
+        """Whether it does most of the time, as on a wrist."""
+        sizes = (np.linalg.norm(each.pose, axis=1) for each in (self.take, *self.others))
+        return bool(np.median([np.median(maximum_filter1d(each, NEARBY)) for each in sizes]) > MOVING_PIXELS)
+
+    @cached_property
     def offset(self) -> Offset | None:
         return self.view.offset(self.take.usual) if self.view else None
 
@@ -103,7 +110,8 @@ class Signs:
             "flicker": grey_opening(against_usual("flicker", LEAST_GRAIN), round(FLICKER_SECONDS * self.fps)),
             "blur": light - against_usual("sharpness", 1),
         }
-        found["flicker"] *= bool(self.view)  # it is too faint a sign to judge with nothing to compare
+        found["flicker"] *= bool(self.view) and not self.camera_moves  # it is too faint a sign to judge otherwise
+        found["blur"] *= not self.camera_moves  # it may point at a bare table
         return {name: median_filter(each, 2 * self._shortest - 1, mode="mirror") for name, each in found.items()}
 
     def strongest(self) -> dict[str, float]:
