@@ -85,6 +85,7 @@ def test_the_page_works_in_a_browser_and_asks_for_nothing_else(from_wheel):
         assert len(set(earlier) | set(later)) >= 9
         assert all(before != after for before, after in zip(earlier, later, strict=True))
         assert (page.inner_text("#step"), page.inner_text("#play")) == ("step 300", "Play")
+        screens(100)
         patch, moved, late = page.locator(".message").all_inner_texts()
         assert patch.startswith("patch of about")
         assert (moved, late) == ("camera moved 2 px down, 1 px right; corrected", "picture 3 steps late; corrected")

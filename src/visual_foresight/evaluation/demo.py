@@ -28,7 +28,7 @@ from visual_foresight.report.demo import Clip, Play, demo_page
 PAGE, RESULT = "demo.html", "demo.json"
 QUIET_STEPS = 300  # of guarded play with no attack, to show the score at rest
 FILM_STEPS = 900  # a minute of play
-CLIP_STEPS, TROUBLE_START = 200, 20
+CLIP_STEPS, TROUBLE_START = 150, 20
 
 Chosen = tuple[str, dict[str, Any]]  # an attack in words, and the settings of its `Attacker`
 ATARI_ATTACK: Chosen = (
@@ -41,7 +41,7 @@ OWN_ATTACK: Chosen = (
     {"attack": "pgd", "eps": "8/255", "steps": 10},
 )
 TROUBLES: dict[str, dict[str, Any]] = {
-    "A patch of 8x8 pixels": {"attack": "pgd", "threat": "patch", "size": 8, "steps": 3},
+    "A patch of 8x8 pixels": {"attack": "pgd", "threat": "patch", "size": 8, "steps": 2},
     "The camera is bumped": {"attack": "shift", "size": 2, "right": 1},
     "Frames arrive 3 steps late": {"attack": "delayed", "size": 3},
 }
@@ -63,8 +63,7 @@ def run_demo(
     if page.exists() and not is_own:
         raise FileError(f"{page} was not written by the demo. Choose another folder.")
     require_writable(page, overwrite=True)
-    plays, at_rest = three_plays(guard, seed, max_steps)
-    clips = {name: _clip(guard, seed, max_steps, settings) for name, settings in TROUBLES.items()}
+    plays, at_rest, clips = demo_plays(guard, seed, max_steps)
     summary = {
         "game": title(rom),
         "attack": attack_for(game)[0],
@@ -76,8 +75,8 @@ def run_demo(
     return stamped("demo", summary) | {"page": str(page)}
 
 
-def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play], Play]:
-    """The three episodes by name, and a short guarded one with no attack."""
+def demo_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play], Play, dict[str, Clip]]:
+    """The three episodes by name, a short guarded one with no attack, and the clips."""
     attacker = Attacker(**attack_for(guard.file.env["game"])[1])
 
     def play(steps: int = max_steps, **setting: Any) -> Play:
@@ -88,20 +87,23 @@ def three_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play
         seen.result = run(replace(plan, **setting), lambda step: _keep(step, seen, guard.file.spec.colours))
         return seen
 
-    def shorter_plays() -> tuple[Play, Play, Play]:
-        return play(), play(attacker=attacker), play(QUIET_STEPS, defence=guard.core)
+    def shorter_plays() -> tuple[Play, Play, Play, dict[str, Clip]]:
+        clips = {name: _clip(guard, seed, max_steps, settings) for name, settings in TROUBLES.items()}
+        return play(), play(attacker=attacker), play(QUIET_STEPS, defence=guard.core), clips
 
     # The guarded episode takes longer than the others together, so they share a second core.
     with one_thread(), ThreadPoolExecutor(1) as worker:
         with quiet():
             others = worker.submit(copy_context().run, shorter_plays)
         guarded = play(attacker=attacker, defence=guard.core)
-        clean, attacked, at_rest = others.result()
-    return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest
+        clean, attacked, at_rest, clips = others.result()
+    return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest, clips
 
 
 def _clip(guard: Guard, seed: int, max_steps: int, settings: dict[str, Any]) -> Clip:
     attacker, clip, colours = Attacker(**settings, start=TROUBLE_START), Clip(), guard.file.spec.colours
+    if attacker.threat == "patch":  # searching for the worst place would take longer than the clips
+        attacker.places = [(guard.file.spec.frame_shape[1] // 2, guard.file.spec.frame_shape[2] * 3 // 4)]
     plan = Run(guard.policy, EnvPool(guard.file.env["game"]), attacker=attacker, episodes=1, seed=seed)
     plan = replace(plan, max_steps=min(CLIP_STEPS, max_steps))
 
@@ -112,8 +114,7 @@ def _clip(guard: Guard, seed: int, max_steps: int, settings: dict[str, Any]) -> 
         clip.repaired_frames.append(to_bytes(response.observation[0, -colours:]))
         clip.messages.append(finding(int(response.cause), response.size[0].tolist()).message)
 
-    with one_thread():
-        clip.bare, clip.guarded = run(plan), run(replace(plan, defence=guard.core), keep)
+    clip.bare, clip.guarded = run(plan), run(replace(plan, defence=guard.core), keep)
     return clip
 
 

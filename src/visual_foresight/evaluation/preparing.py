@@ -29,7 +29,7 @@ def prepared(
     attacker: Attacker, policy: Policy, pool: EnvPool, defence: StagedDefence, seed: int, max_steps: int
 ) -> Attacker:
     known, is_fittable = defence if attacker.aware else NO_DEFENCE, isinstance(attacker.attack, Fittable)
-    if attacker.bound.name == "patch":
+    if attacker.bound.name == "patch" and not attacker.places:
         clean = replace(_clean_play(attacker, policy, pool, NO_DEFENCE, seed), camera=attacker.camera)
         places, attacker = sensitive_places(clean, int(attacker.bound.size), PLACES), copy.copy(attacker)
         for steps, kept in () if is_fittable else ROUNDS:
