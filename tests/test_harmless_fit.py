@@ -99,6 +99,31 @@ def test_no_rate_is_claimed_from_episodes_that_never_ended(pong):
     assert not vf.calibrate("zoo:pong", pong, "zoo:pong", rate=0.3, steps=200).core.preset.calibration["supported"]
 
 
+class Flickering(Catch):
+    """Late in its long episodes, the background starts to flicker."""
+
+    def step(self, action):
+        self.age = getattr(self, "age", 0) + 1
+        if self.row == 15:
+            self.row, self.column = 0, int(self.np_random.integers(2, 20))
+        stack = super().step(action)[0]
+        if self.age > 150:
+            stack[-1, :4] += self.np_random.integers(4, size=(4, 22), dtype=np.uint8)
+        return stack, 0.0, self.age == 300, False, {}
+
+    def reset(self, **settings):
+        self.age = 0
+        return super().reset(**settings)
+
+
+@pytest.mark.filterwarnings("ignore::visual_foresight.ForesightWarning")
+def test_a_threshold_that_held_out_play_refutes_is_set_again(catch_guard_file, catch_policy):
+    guard = vf.fit(catch_policy, Flickering, predictor=catch_guard_file, steps=300, rate=0.02)
+    assert guard.verdict["false_alarm_rate"] > 0.2
+    assert any("threshold was set on that play" in each for each in guard.verdict["problems"])
+    assert vf.evaluate(catch_policy, Flickering, guard=guard, episodes=4)["guard"]["alarm_rate"] < 0.06
+
+
 def test_a_threshold_is_judged_on_episodes_that_it_was_not_found_on():
     """Each episode has a level of its own, as with a random layout. On its own data, no step is over the threshold."""
     episodes = [np.full((200, 1), level) for level in (1.0, 2.0, 3.0, 4.0)]

@@ -10,12 +10,13 @@ from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import ForesightWarning, SettingError, require_between
 from visual_foresight.core.files import Header, StrPath, writing
 from visual_foresight.core.folders import SCRATCH_PREFIX
+from visual_foresight.core.frames import Array
 from visual_foresight.core.scaling import reduction_for
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionDistance
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.defences.foresight.presets import presets_without_policy, standard_presets
-from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
+from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate, with_threshold
 from visual_foresight.envs.pool import EnvPool, EnvSource
 from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.playback import PlaybackPool
@@ -40,6 +41,7 @@ WORK_FILES = {
     PREDICTOR_FOLDER: (training.PREDICTOR_FILE, training.CHECKPOINT_FILE, f"snapshot-{'[0-9]' * 7}.safetensors"),
 }
 FEWEST_STEPS = 100
+MOST_ALARMS_FACTOR, FEWEST_ALARMS = 3, 20  # on held-out play: times the rate asked for, and more than one burst
 
 
 @default_modes()
@@ -173,8 +175,10 @@ def fit(
         guard = calibrate(
             policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed, presets=presets
         )
-        alarms = false_alarms(guard, for_verdict, pool.noise)
+        alarms, evidence = false_alarms(guard, for_verdict, pool.noise)
         _withdraw_refuted_bound(guard.core.preset.calibration, alarms)
+        if alarms["alarms"] > max(FEWEST_ALARMS, MOST_ALARMS_FACTOR * rate * alarms["steps"]):
+            guard = _refitted(guard, evidence, rate)
         threats = screened(guard, for_verdict, pool.noise, budget.threat_steps(guard))
         trial_pool = pool if log is None else PlaybackPool(for_verdict)
         found = verdict(guard, trial_pool, budget.verdict_steps(guard), alarms)
@@ -190,6 +194,14 @@ def fit(
 def _withdraw_refuted_bound(calibration: Header, alarms: Header) -> None:
     if alarms["rate_at_least"] > (calibration["rate_at_most"] or 1):
         calibration |= {"rate_at_most": alarms["rate_at_most"], "supported": False}
+
+
+def _refitted(guard: Guard, evidence: Array, rate: float) -> Guard:
+    """A short calibration sees only the first steps of episodes. The held-out play that refuted it went further."""
+    preset = with_threshold(guard.core.preset, evidence, rate)
+    calibration = preset.calibration | {"rate_at_most": None, "supported": False, "refitted": True}
+    presets = {**guard.file.presets, "default": replace(preset, calibration=calibration)}
+    return Guard(replace(guard.file, presets=presets), guard.policy)
 
 
 def _if_weaker(choice: Header, advice: str) -> list[str]:

@@ -4,10 +4,14 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+import numpy as np
+
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.files import Header
+from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import progress
 from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.defences.foresight.step import Step
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.pace import step_seconds
 from visual_foresight.evaluation.playback import PlaybackPool
@@ -30,9 +34,15 @@ def steps_within(guard: Guard, seconds: float, env_seconds: float) -> int:
     return max(1, int(seconds / (EPISODES * (guarding + PLAYS * env_seconds))))
 
 
-def false_alarms(guard: Guard, held_out: Recording, noise: float) -> Header:
-    pool = PlaybackPool(held_out).with_noise(noise)
-    seen = run(Run(guard.policy, pool, guard.core, episodes=len(held_out.episodes)))["guard"]
+def false_alarms(guard: Guard, held_out: Recording, noise: float) -> tuple[Header, Array]:
+    """The figures, and each step's evidence."""
+    pool, evidence = PlaybackPool(held_out).with_noise(noise), list[list[float]]()
+
+    def note(step: Transition) -> None:
+        assert isinstance(step.response, Step)
+        evidence.extend(step.response.evidence.tolist())
+
+    seen = run(Run(guard.policy, pool, guard.core, episodes=len(held_out.episodes)), note)["guard"]
     assert seen
     ended = ended_episodes(held_out)
     return {
@@ -41,7 +51,7 @@ def false_alarms(guard: Guard, held_out: Recording, noise: float) -> Header:
         "ended_episodes": ended,
         "rate_at_least": seen["alarm_rate_interval"][0],
         "rate_at_most": seen["alarm_rate_interval"][1] if ended >= FEWEST_ENDED else None,
-    }
+    }, np.array(evidence)
 
 
 def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Header:
@@ -93,7 +103,12 @@ def _problems(guard: Guard, found: Header) -> list[str]:
         problems.append("Under the attack that was tried, the policy acts worse with the guard than without.")
     if errors := guard.file.training.get("held_out"):
         problems += predictor_problems(errors)
-    if found["false_alarms"]["rate_at_least"] > guard.core.preset.calibration["rate"]:
+    if guard.core.preset.calibration.get("refitted"):
+        problems.append(
+            "Held-out play raised too many false alarms, so the threshold was set on that play. "
+            "No other play has checked it. Calibrate on more episodes."
+        )
+    elif found["false_alarms"]["rate_at_least"] > guard.core.preset.calibration["rate"]:
         problems.append("Held-out play raises more false alarms than were asked for. Calibrate on more episodes.")
     elif not guard.core.preset.calibration["supported"]:
         problems.append("Calibration had too little data to vouch for the false-alarm rate.")
