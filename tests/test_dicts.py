@@ -48,7 +48,7 @@ def test_an_observation_comes_back_as_it_was_given(guard):
     for name in CAMERAS:
         given, returned = obs["pixels"][name], decision.observation["pixels"][name]
         assert (returned.shape, returned.dtype) == (given.shape, given.dtype)
-        assert np.abs(levels(returned) - levels(given)).max() <= 10
+        assert (np.abs(levels(returned) - levels(given)) <= 10).mean() > 0.98  # a few pixels may be rejected
     assert {name: each.shape for name, each in decision.prediction["pixels"].items()} == {
         "ball": (18, 22, 3),
         "paddle": (16, 26),

@@ -39,7 +39,7 @@ SNAPPING = {
 HARMLESS_LOSS, HARMLESS_BOUND = 0.01, 0.025  # the bound takes about 450 steps to meet, even with no loss
 FEWEST_EPISODES, MOST_EPISODES = 2, 60
 MANY_EPISODES, PLAYED_LOSS = 40, 0.04  # the scores of so many may show that a larger action loss is harmless
-SQUARE, VISIBLE_LEVELS = 4, 8
+SQUARE, VISIBLE_LEVELS, ERASED_LEVELS = 4, 8, 64
 SMALL_DROP, LARGE_DROP = 0.02, 0.5  # of the score above random play
 
 
@@ -153,9 +153,13 @@ class HeldOutPlay:
 
 
 def _changed_share(step: Transition, colours: int) -> Tensor:
-    """Pixels are averaged in small squares first, so that taking out a camera's noise does not count."""
-    change = shrunk((step.response.observation - step.clean)[:, -colours:], SQUARE)
-    return (change.abs().amax(1) * 255 > VISIBLE_LEVELS).float().mean((1, 2))
+    """Pixels are averaged in small squares first, so that taking out a camera's noise does not count.
+
+    A frame from which something was erased counts whole, since the smallest thing may be the one that matters.
+    """
+    change = (step.response.observation - step.clean)[:, -colours:] * 255
+    share = (shrunk(change, SQUARE).abs().amax(1) > VISIBLE_LEVELS).float().mean((1, 2))
+    return share.maximum((change.abs().amax((1, 2, 3)) > ERASED_LEVELS).float())
 
 
 def scores_less(guarded: list[float], clean: list[float], floor: float) -> bool:
