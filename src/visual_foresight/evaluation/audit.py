@@ -153,7 +153,8 @@ def _run(audits: list[Audit], folder: Path, jobs: int | None, ray: str | None, u
         if BLIND in target.defences:
             core = target.defences["default"]
             tensors = core.predictor.state_dict().values() if isinstance(core.predictor, nn.Module) else []
-            weights["guard" + suffix] = content_digest((list(tensors), core.threshold))
+            scaling = core.preset.centres, core.preset.scales  # a threshold is often exactly 1
+            weights["guard" + suffix] = content_digest((list(tensors), core.threshold, scaling))
     if not (folder / RESULT).exists():
         if not Store(folder).is_begun():
             require_empty(folder)
