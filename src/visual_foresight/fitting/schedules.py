@@ -1,7 +1,7 @@
 """How each kind of predictor is trained."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -106,25 +106,18 @@ def with_noise(frames: Tensor, size: Tensor | float, rng: np.random.Generator) -
     return signs.mul_(size).add_(frames).clamp_(0, 1)
 
 
+_COMPACT = Schedule(
+    (Phase(1, 1e-2, 16),),
+    decay_share=0.7,
+    muon=True,
+    absolute_weight=0.005,
+    input_noise=2 / 255,
+    patched_share=0.03,
+    adversarial_share=0.4,
+)
 SCHEDULES = {
-    "flow": Schedule(
-        (Phase(1, 1e-2, 16), Phase(1, 1e-2, 16), Phase(3, 1e-2, 6)),
-        decay_share=0.9,
-        muon=True,
-        absolute_weight=0.005,
-        input_noise=2 / 255,
-        patched_share=0.03,
-        adversarial_share=0.6,
-    ),
-    "compact": Schedule(
-        (Phase(1, 1e-2, 16),),
-        decay_share=0.7,
-        muon=True,
-        absolute_weight=0.005,
-        input_noise=2 / 255,
-        patched_share=0.03,
-        adversarial_share=0.4,
-    ),
+    "flow": replace(_COMPACT, phases=(*_COMPACT.phases * 2, Phase(3, 1e-2, 6)), decay_share=0.9, adversarial_share=0.6),
+    "compact": _COMPACT,
     "autoencoder": Schedule((Phase(1, 1e-2, 16),), decay_share=0.7, muon=True, absolute_weight=0.005),
     "paper": Schedule((Phase(1, 1e-4, 32), Phase(3, 1e-5, 8), Phase(5, 1e-5, 8)), mixed_precision=True),
 }

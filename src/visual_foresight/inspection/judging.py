@@ -121,8 +121,7 @@ def _explains(first: Sign, second: Sign) -> bool:
     if first.kind not in EXPLAINED_BY[second.kind]:
         return False
     if second.kind == "appearance" and first.kind != "likeness":
-        edges = [(one, other) for one in (first.start, first.end) for other in (second.start, second.end) if other]
-        return any(abs(one - other) <= NEARBY for one, other in edges[::2]) or not second.start
+        return not second.start or any(abs(edge - second.start) <= NEARBY for edge in (first.start, first.end))
     return first.kind != "light" or second.kind not in ("stall", "likeness") or first.size["gain"] < BLIND
 
 

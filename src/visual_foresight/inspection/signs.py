@@ -1,7 +1,7 @@
 """The signs of each fault in a take, given other takes of the same camera. `judging` says which are unusual."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -58,10 +58,10 @@ class Signs:
     punctual: Sequence[Take]  # those of them that have actions, and the usual lag
     timing: Timing | None
     fps: float
-    _shortest: int = field(init=False)
 
-    def __post_init__(self) -> None:
-        self._shortest = max(FEWEST_STEPS, round(SHORTEST_SECONDS * self.fps))
+    @property
+    def _shortest(self) -> int:
+        return max(FEWEST_STEPS, round(SHORTEST_SECONDS * self.fps))
 
     @cached_property
     def model(self) -> MotionModel | None:
