@@ -7,8 +7,16 @@ from support import Catch, CatchPolicy, Steered, SteeredPolicy
 
 import visual_foresight as vf
 from visual_foresight.core.progress import Budget
+from visual_foresight.defences.foresight import runtimes
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.record import record
+
+
+@pytest.fixture(autouse=True)
+def quick_start(request, monkeypatch):
+    """Tracing a guard takes ten seconds, so "auto" picks torch unless a test has the mark."""
+    if not request.node.get_closest_marker("default_runtime"):
+        monkeypatch.setattr(runtimes, "MOST_ENVS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,7 @@ def test_a_guard_from_a_dataset_steps_on_full_frames_as_it_scans(tmp_path):
     v2_video(folder, 0).unlink()
     v2_table(folder, 3).write_text("no table")
     with pytest.warns(vf.ForesightWarning) as told:
-        vf.fit(None, log=folder, cameras=["top"], steps=100).save(tmp_path / "a.guard")
+        vf.fit(None, log=folder, cameras=["top"], restore=True, steps=100).save(tmp_path / "a.guard")
     assert [str(each.message)[:9] for each in told][:2] == ["Episode 0", "Episode 3"]
     guard = vf.Guard.load(tmp_path / "a.guard")
     assert guard.file.predictor.small.background.shape == (3, 96, 96)
@@ -51,7 +51,7 @@ def test_a_guard_from_a_dataset_steps_on_full_frames_as_it_scans(tmp_path):
 
 def test_a_guard_from_a_video_with_no_table_needs_no_actions(tmp_path):
     video = write_video(tmp_path / "a.mp4", arm(0, 40).frames[:, 32:64, 32:64])
-    vf.fit(None, log=video, steps=100).save(tmp_path / "a.guard")
+    vf.fit(None, log=video, restore=True, steps=100).save(tmp_path / "a.guard")
     (tmp_path / "a.csv").write_text("action\n" + "0.5\n" * 40)
     assert foresight("scan", video, "--guard", tmp_path / "a.guard", "--out", tmp_path / "out")["steps"] == 40
 

@@ -24,6 +24,7 @@ def blocks(language):
 
 
 @pytest.mark.slow
+@pytest.mark.default_runtime
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

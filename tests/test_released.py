@@ -35,7 +35,8 @@ def stored(request, tmp_path, monkeypatch):
 
 
 def test_every_version_of_every_format_has_a_file_that_info_reads(tmp_path):
-    found = set()
+    headers = [foresight("info", each) for each in stored_files.ARCHIVES.glob("*.guard")]
+    found = {(each["format"], each["format_version"]) for each in headers}
     for archive in ARCHIVES:
         with tarfile.open(archive) as tar:
             tar.extractall(tmp_path, filter="data")

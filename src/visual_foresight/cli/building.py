@@ -17,6 +17,9 @@ def fit(
     env: Annotated[str | None, Option(metavar="E", help=options.ENV_HELP)] = None,
     log: Annotated[str | None, Option("--from", metavar="LOG", help=f"{options.LOG_HELP} In place of --env.")] = None,
     predictor: Annotated[str | None, Option(help="Reuse this guard's or file's predictor, and only calibrate.")] = None,
+    restore: Annotated[
+        bool, Option("--restore", help="From a video dataset with no policy, also learn to undo attacks.")
+    ] = False,
     minutes: Annotated[float, Option(help="Time budget for all three steps.")] = 10,
     steps: Annotated[int | None, Option(help="Steps to record. Replaces --minutes, for repeatable runs.")] = None,
     rate: options.Rate = 0.001,
@@ -37,17 +40,21 @@ def fit(
 
     from visual_foresight.cli.info import describe
     from visual_foresight.core.folders import WorkFolder, require_writable
+    from visual_foresight.defences.foresight.camera_guard import CameraGuard
     from visual_foresight.fitting.fit import RECORDING_FOLDER, WORK_FILES, fit
 
     agent = loading.policy(policy, playing.sample)
     source: dict[str, Any] = {"env": env and playing.pool(env, agent), "log": log, "layout": playing.layout}
-    source["noise"] = 0.0 if env else playing.noise
+    source |= {"noise": 0.0 if env else playing.noise, "restore": restore}
     require_writable(out, force)
     parts = {name: files for name, files in WORK_FILES.items() if not predictor and (env or name != RECORDING_FOLDER)}
     with WorkFolder(out, parts).claimed() as work:
         budget: dict[str, Any] = {"minutes": minutes, "steps": steps, "seed": seed, "rate": rate}
         guard = fit(agent, predictor=predictor, explore=explore, work=work.path, **source | budget | asdict(reading))
         guard.save(out)
+        if isinstance(guard, CameraGuard):
+            text.show(describe(out), json, text.camera_guard)
+            return
         work.keep = guard.core.preset.only_watches and bool(parts)
     notes = {
         "next": text.next_command(policy, env, out, asdict(loading) | asdict(playing)),

@@ -32,12 +32,14 @@ def describe(source: StrPath) -> Header:
     return {"file": str(source), **header}
 
 
-def _with_advice(header: Header) -> Header:
+def _for_a_reader(header: Header) -> Header:
     match header:
         case {"format": "guard", "predictor": {"kind": "compact" | "enlarged"}}:
             return header | {
                 "advice": "A new fit would be stronger: this guard lets patches and sparse attacks through."
             }
+        case {"format": "camera guard", "cameras": [*cameras]}:  # its takes would fill pages
+            return header | {"cameras": [each | {"takes": len(each["takes"])} for each in cameras]}
     return header
 
 
@@ -46,7 +48,7 @@ def _describe_file(path: Path) -> Header:
     kind = files.kind_of(path)
     header: Header = {"kind": str(kind), "bytes": path.stat().st_size}
     if kind == Kind.SAFETENSORS and has_our_header(path):
-        return _with_advice(files.load_tensors(path)[0])
+        return _for_a_reader(files.load_tensors(path)[0])
     if kind == Kind.ONNX:
         with reading(path):
             model = load_model(path)

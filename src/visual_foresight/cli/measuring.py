@@ -178,23 +178,22 @@ def scan(
     json: options.Json = False,
 ) -> None:
     """Find the incidents in a log. With no guard, it learns what is normal from the dataset itself."""
+    from visual_foresight.defences.foresight.camera_guard import CameraGuard
+    from visual_foresight.defences.foresight.guard import Guard
+    from visual_foresight.evaluation.dataset_scan import scan_dataset
+    from visual_foresight.evaluation.scan import run_scan
     from visual_foresight.logs.dataset import Selection
 
-    selection = Selection.of(reading.cameras, reading.actions, reading.table)
-    if guard is None:
-        from visual_foresight.inspection.scan import scan_dataset
-
-        if loading.policy(policy) or layout or preset != "default":
-            raise SettingError("--policy, --preset and --layout go with --guard.")
-        text.show(found := scan_dataset(log, out, selection, force), json, text.dataset_scan)
+    selection, agent = Selection.of(reading.cameras, reading.actions, reading.table), loading.policy(policy)
+    scanner = None if guard is None else Guard.load(guard, agent, preset=preset)
+    if scanner is None or isinstance(scanner, CameraGuard):
+        if agent or layout or preset != "default":
+            raise SettingError("--policy, --preset and --layout go with --guard, for one that has a predictor.")
+        found = scan_dataset(log, out, selection, force, scanner.cameras if scanner else None)
+        text.show(found, json, text.dataset_scan)
     else:
-        from visual_foresight.defences.foresight.guard import Guard
-        from visual_foresight.evaluation.scan import run_scan
-
-        scanner = Guard.load(guard, loading.policy(policy), preset=preset)
-        text.show(
-            found := run_scan(log, scanner, out, layout=layout, selection=selection, force=force), json, text.scan
-        )
+        found = run_scan(log, scanner, out, layout=layout, selection=selection, force=force)
+        text.show(found, json, text.scan)
     if strict and (found["incidents"] or any(each["episode"] is not None for each in found["findings"])):
         raise Exit(1)
 

@@ -82,6 +82,19 @@ def guard(document: Document) -> Lines:
         yield f"Next: {document['next']}"
 
 
+def camera_guard(document: Document) -> Lines:
+    yield f"Wrote {document['file']}"
+    yield from _what_is_normal(document)
+    yield "It learnt from {steps:,} steps of {episodes} episodes, in which it finds {incidents} incidents.".format(
+        **document["source"]
+    )
+
+
+def _what_is_normal(document: Document) -> Lines:
+    for camera in document["cameras"]:
+        yield f"{camera['name']}: {' '.join(camera['normal'])}"
+
+
 def _camera(norms: Document) -> Lines:
     yield f"  The camera's usual noise is {' and '.join(f'{each:.1f}' for each in norms['noise'])} gray levels."
     if norms["horizon"]:
@@ -193,8 +206,7 @@ def scan(document: Document) -> Lines:
 
 
 def dataset_scan(document: Document) -> Lines:
-    for camera in document["cameras"]:
-        yield f"{camera['name']}: {' '.join(camera['normal'])}"
+    yield from _what_is_normal(document)
     yield "{steps:,} steps in {episodes} episodes: {} incidents".format(len(document["incidents"]), **document)
     yield from _incidents_and_findings(document)
     yield f"Report: {document['page']}"

@@ -30,6 +30,7 @@ SIGNS_OF_DAMAGE = (
 FORMAT_VERSIONS = {
     "agent": 1,
     "agent checkpoint": 1,
+    "camera guard": 1,
     "card": 1,
     "demo": 1,
     "guard": 2,
@@ -199,9 +200,13 @@ def open_tensors(path: StrPath) -> Iterator[Any]:
             raise FileError(f"{path} is cut short or is not a valid safetensors file ({error}).") from error
 
 
+def header_of(path: StrPath, file: Any, *kinds: str) -> Header:
+    return check_stamp(path, json.loads((file.metadata() or {}).get(HEADER_KEY, "null")), *kinds)
+
+
 def load_tensors(path: StrPath, *kinds: str) -> tuple[Header, dict[str, Tensor]]:
     with open_tensors(path) as file:
-        header = check_stamp(path, json.loads((file.metadata() or {}).get(HEADER_KEY, "null")), *kinds)
+        header = header_of(path, file, *kinds)
         # Copied, so that nothing stays mapped to a file that may be replaced.
         return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
 

@@ -21,8 +21,9 @@ TIMED_STEPS, MOST_SECONDS = 20, 0.5
 def step_seconds(core: Core) -> float:
     """The median time of one guarded step."""
     stacks = probe_images(core.spec, core.policy.device)[:1]
-    state, _ = core.advance(core.initial_state(1), stacks)
-    return _median_seconds(lambda: core.advance(state, stacks)[1].action.cpu())
+    start = core.initial_state(1)
+    state, _ = core.advance(start, core.foresee(start), stacks, ())
+    return _median_seconds(lambda: core.advance(state, core.foresee(state), stacks, ())[1].action.cpu())
 
 
 @torch.no_grad()

@@ -3,20 +3,17 @@
 import json
 from dataclasses import asdict
 
-import numpy as np
 import torch
 
 from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.causes import CAUSES, MEASURES
-from visual_foresight.core.errors import MismatchError, SettingError, needs_extra, require_positive
+from visual_foresight.core.errors import SettingError, require_positive
 from visual_foresight.core.files import HEADER_KEY, Header, StrPath, stamped, write_atomically
 from visual_foresight.core.spec import Entry
-from visual_foresight.defences.foresight.graph import CoreStep, Named, named_state, state_from, trace
+from visual_foresight.defences.foresight.graph import CoreStep, Named, named_state, require_close, state_from, trace
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.onnx_policy import open_session
-
-TOLERANCE = 1e-3  # of the largest output
 
 
 class WholeStep(CoreStep):
@@ -56,10 +53,9 @@ def _of(name: str, camera: Entry) -> str:
 
 
 def export(guard: Guard, path: StrPath, envs: int = 1) -> Header:
-    require_positive("envs", envs)
-    with needs_extra("onnx"):
-        import onnx
+    import onnx
 
+    require_positive("envs", envs)
     if guard.policy.sample and not is_absent(guard.policy):
         raise SettingError(
             "This guard samples its actions, and the graph's `action` is the greedy one. Export it with --greedy, "
@@ -105,8 +101,7 @@ def _require_same_outputs(guard: Guard, step: WholeStep, model: bytes) -> None:
             ["outputs"], {each.name: given[each.name].cpu().numpy() for each in session.get_inputs()}
         )
         wanted = step.step(given)
-        if not np.abs(outputs - wanted["outputs"].cpu().numpy()).max() <= TOLERANCE * wanted["outputs"].abs().max():
-            raise MismatchError(f"Exported, {guard.policy.source} gives other outputs. Does it branch on its input?")
+        require_close(torch.from_numpy(outputs), wanted["outputs"].cpu(), guard.policy)
         # Only the policy's state goes on: the guard's frames may differ between runtimes by a rounded pixel.
         later = step.start._replace(policy=state_from("next", wanted, step.start).policy)
         given |= named_state("state", later) | {"first": torch.zeros_like(given["first"])}

@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from visual_foresight import zoo
 from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import ForesightWarning, SettingError, require_between
 from visual_foresight.core.files import Header, StrPath, writing
 from visual_foresight.core.folders import SCRATCH_PREFIX
 from visual_foresight.core.frames import Array
 from visual_foresight.core.scaling import reduction_for
+from visual_foresight.defences.foresight.camera_guard import CameraGuard
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionDistance
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.defences.foresight.presets import presets_without_policy, standard_presets
 from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate, with_threshold
 from visual_foresight.envs.pool import EnvPool, EnvSource
+from visual_foresight.evaluation.dataset_scan import learn_cameras
 from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.record import DEFAULT_EXPLORE, record
@@ -32,6 +35,7 @@ from visual_foresight.fitting.verdict import false_alarms, verdict
 from visual_foresight.logs import recording as recordings
 from visual_foresight.logs.dataset import EVERYTHING, Selection
 from visual_foresight.logs.importing import as_recording
+from visual_foresight.logs.opening import is_dataset
 from visual_foresight.policies.absent import no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
 
@@ -53,6 +57,7 @@ def fit(
     cameras: Sequence[str] = (),
     actions: Sequence[str] = (),
     table: StrPath | None = None,
+    restore: bool = False,
     predictor: PredictorSource | None = None,
     minutes: float = 10,
     steps: int | None = None,
@@ -75,6 +80,8 @@ def fit(
         cameras: The cameras of a LeRobot dataset to guard, if not all.
         actions: The columns of a dataset's table that make up the action, if their names do not say so.
         table: The CSV or parquet file with the actions of a video or a folder of images, if it is not beside it.
+        restore: With a video dataset and no policy, train a predictor that undoes attacks, as for any other log.
+            That takes far more video. Without it, the guard finds the camera faults that `scan` finds.
         predictor: A predictor to reuse, as `calibrate` takes it. Nothing is then trained.
         minutes: A time budget for the whole call.
         steps: Replaces `minutes` for repeatable runs. This many steps are recorded, with a sixteenth as many
@@ -110,6 +117,10 @@ def fit(
         raise SettingError("explore is for the play that fit records, and with a log or a predictor it records none.")
     if policy is None and (sample or explore != DEFAULT_EXPLORE):
         raise SettingError("sample and explore say how a policy plays. With no policy, all play is random.")
+    if log is not None and policy is None and predictor is None and not restore and is_dataset(log):
+        if rate != DEFAULT_RATE or layout:
+            raise SettingError("A guard that checks a robot's cameras takes no rate or layout. Add --restore.")
+        return CameraGuard(learn_cameras(log, selection))
     given, recording = None if policy is None else load_policy(policy, sample=sample), None
 
     if work:
@@ -147,9 +158,10 @@ def fit(
                     seed=seed,
                     factor=factor,
                 )
-            out = folder / PREDICTOR_FOLDER
+            # Minutes are too short to learn what an attack looks like, so it starts from any shipped guard.
+            out, init = folder / PREDICTOR_FOLDER, zoo.find(f"{zoo.PREFIX}{pool.description.get('game')}", "guard")
             training.train_predictor(
-                recording, out, budget.training(), policy=given if factor == 1 else None, seed=seed
+                recording, out, budget.training(), policy=given if factor == 1 else None, init=init, seed=seed
             )
             predictor = out / training.PREDICTOR_FILE
         network = open_predictor(predictor, pool, policy)[0]

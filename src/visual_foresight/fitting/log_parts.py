@@ -1,17 +1,16 @@
 """The parts of a log that `fit` trains, calibrates and judges on."""
 
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from visual_foresight.core.errors import ForesightWarning
 from visual_foresight.core.progress import Budget
+from visual_foresight.logs.findings import warn_of
 from visual_foresight.logs.footage import Footage
 from visual_foresight.logs.recording import Recording
 
 BORDERS = (0.0, 0.65, 0.9, 1.0)  # between the parts for training, calibration and the verdict
 COPIED_STEPS_A_MINUTE = 3000  # decoding them takes about a quarter of that minute
-FEWEST_COPIED, MOST_WARNINGS = 200, 10
+FEWEST_COPIED = 200
 
 
 class LogParts(NamedTuple):
@@ -26,11 +25,7 @@ def log_parts(whole: Recording, scratch: Path, copied_steps: int) -> LogParts:
     training, calibration, verdict = whole.parts(BORDERS)
     if copied_steps and isinstance(training, Footage):
         training = training.copied(scratch, max(FEWEST_COPIED, copied_steps))
-    messages = list(map(str, whole.findings))
-    if left := messages[MOST_WARNINGS:]:
-        messages[MOST_WARNINGS:] = [f"There are {len(left):,} more findings, which `foresight scan` lists."]
-    for message in messages:
-        warnings.warn(message, ForesightWarning, stacklevel=1)
+    warn_of(whole.findings)
     return LogParts(training, calibration, whole.parts((BORDERS[1], 1.0))[0], verdict)
 
 

@@ -24,7 +24,7 @@ from visual_foresight.fitting.restoration_choice import ended_episodes
 from visual_foresight.logs.recording import Recording
 
 EPISODES, PLAYS, QUERIES = 3, 5, 10
-GUARD_STEPS_PER_STEP = {True: 8.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
+GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
 LEAST_ATTACK_ALARM_RATE, NOTICEABLE_LOSS = 0.5, 0.02
 
 

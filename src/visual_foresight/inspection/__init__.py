@@ -1,1 +1,1 @@
-"""The scan of a robot's dataset that needs no guard. It learns what is normal from the dataset itself."""
+"""What is normal for a robot's camera, learnt from its videos with no policy, and the faults that depart from it."""

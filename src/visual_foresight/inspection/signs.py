@@ -50,34 +50,55 @@ class Sign(NamedTuple):
 
 
 @dataclass(eq=False)
-class Signs:
-    """`others` never holds `take`, so no model here has seen it."""
+class Reference:
+    """The takes that another is judged by, and the models that are fitted on them."""
 
-    take: Take
-    others: Sequence[Take]
+    takes: Sequence[Take]
     punctual: Sequence[Take]  # those of them that have actions, and the usual lag
     timing: Timing | None
     fps: float
 
-    @property
-    def _shortest(self) -> int:
-        return max(FEWEST_STEPS, round(SHORTEST_SECONDS * self.fps))
-
     @cached_property
     def model(self) -> MotionModel | None:
-        if not self.timing or not self.punctual or self.take.actions is None:
-            return None
-        return MotionModel.fitted(self.punctual, self.timing)
+        return MotionModel.fitted(self.punctual, self.timing) if self.timing and self.punctual else None
 
     @cached_property
     def view(self) -> View | None:
-        return View.of(self.others) if len(self.others) >= FEWEST_OTHERS else None
+        return View.of(self.takes) if len(self.takes) >= FEWEST_OTHERS else None
+
+    @cached_property
+    def usual(self) -> list[dict[str, float]]:
+        return list(map(_usual_levels, self.takes))
+
+    @property
+    def shortest(self) -> int:
+        return max(FEWEST_STEPS, round(SHORTEST_SECONDS * self.fps))
+
+
+def _usual_levels(take: Take) -> dict[str, float]:
+    series = {name: getattr(take, name) for name in ("grain", "flicker", "sharpness")}
+    series["motion"] = np.linalg.norm(take.pose, axis=1)
+    return {name: float(np.median(maximum_filter1d(each, NEARBY))) for name, each in series.items()}
+
+
+def largest_ahead(series: Array) -> Array:
+    """Of each step and the next few."""
+    return np.asarray(maximum_filter1d(series, NEARBY, mode="constant", origin=-NEARBY // 2))
+
+
+class Signs:
+    """The reference never holds `take`, so no model here has seen it."""
+
+    def __init__(self, take: Take, reference: Reference) -> None:
+        self.take, self.reference = take, reference
+        self.timing, self.fps, self.view = reference.timing, reference.fps, reference.view
+        self.model = None if take.actions is None else reference.model
+        self._shortest, self._own = reference.shortest, _usual_levels(take)
 
     @cached_property
     def camera_moves(self) -> bool:
         """Whether it does most of the time, as on a wrist."""
-        sizes = (np.linalg.norm(each.pose, axis=1) for each in (self.take, *self.others))
-        return bool(np.median([np.median(maximum_filter1d(each, NEARBY)) for each in sizes]) > MOVING_PIXELS)
+        return bool(np.median([each["motion"] for each in (self._own, *self.reference.usual)]) > MOVING_PIXELS)
 
     @cached_property
     def offset(self) -> Offset | None:
@@ -91,18 +112,18 @@ class Signs:
 
     @cached_property
     def events(self) -> list[Sign]:
-        return [*self._stalls(), *self._delays(), *self._jolts(), *self._appearances(), *self._views()]
+        return [*self._stalls(), *self._delays(), *self._jolts(), *self._appearances(), *self.views]
 
     @cached_property
     def levels(self) -> dict[str, Array]:
         """For each step, how far it is from the usual light, noise and sharpness."""
-        take, known = self.take, self.others if self.view else [self.take]
+        take, known = self.take, self.reference.usual if self.view else [self._own]
         light = take.light + (log_gain(take.usual, self.view.usual) if self.view else 0)
 
         def against_usual(name: str, least: float) -> Array:
             """A codec may keep noise only in some frames, so each step takes the highest of those nearby."""
-            own, *others = (maximum_filter1d(getattr(each, name), NEARBY) + least for each in (take, *known))
-            return np.asarray(np.log(own / np.median([np.median(each) for each in others])))
+            own, usual = maximum_filter1d(getattr(take, name), NEARBY), np.median([each[name] for each in known])
+            return np.asarray(np.log((own + least) / (usual + least)))
 
         found = {
             "light": light,
@@ -198,7 +219,7 @@ class Signs:
         """The whole picture moves in one step, and far less before and after. It lasts until it moves back."""
         take, width = self.take, self.take.usual.shape[1]
         sizes, after_stall = np.linalg.norm(take.pose, axis=1), {end for _, end in self.stalls}
-        beside = maximum_filter1d(sizes, NEARBY, mode="constant", origin=-NEARBY // 2)  # of each step and the next ones
+        beside = largest_ahead(sizes)
         steps = [
             step
             for step in np.flatnonzero(sizes > FLOORS["jolt"] / 3).tolist()
@@ -239,6 +260,11 @@ class Signs:
     def _patch(self, kind: str, area: Array, start: int, end: int) -> Sign:
         return Sign(kind, float(area.sum()), start, end, "patch", {"pixels": round(area.sum() * self.take.scale**2)})
 
+    @cached_property
+    def views(self) -> list[Sign]:
+        """The signs in the take's median frame."""
+        return list(self._views())
+
     def _views(self) -> Iterator[Sign]:
         if not (found := self.offset):
             return
@@ -247,5 +273,5 @@ class Signs:
         size = {"down": found.down * take.scale, "right": found.right * take.scale}
         if found.is_clear:
             yield Sign("view", found.distance, 0, len(take), "shift", size)
-        for kind, area in zip(("foreign", "novel"), foreign_spots(take, self.others), strict=True):
+        for kind, area in zip(("foreign", "novel"), foreign_spots(take, self.reference.takes), strict=True):
             yield self._patch(kind, area, 0, len(take))

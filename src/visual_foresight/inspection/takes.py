@@ -1,9 +1,9 @@
 """What is measured of one camera in one stretch of an episode. Nothing here depends on other episodes."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from visual_foresight.core.frames import Array
 from visual_foresight.inspection.pictures import gap, gray, largest_spot, log_gain, reduced_size, resized
 
+LONGEST_TAKE = 600  # steps
 FLOW_CELLS, FLOW_STRIDE = (8, 6), 6
 NOISE_LEVELS = 8  # what a codec and a sensor change in a reduced and blurred frame of a still scene
 CONTRAST_LEVELS = 18  # of a spot that appears
@@ -56,22 +57,78 @@ class Take:
         return len(self.change)
 
 
+class Look(NamedTuple):
+    """The median frame, and the range of each pixel."""
+
+    usual: Array
+    lowest: Array
+    highest: Array
+
+
+class Meter:
+    """Measures one camera's frames as they come. It keeps the latest `most` steps."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self.frames: deque[Array] = deque(maxlen=most)
+        self._rows: deque[tuple[Any, ...]] = deque(maxlen=most)
+        self._changed: deque[Array | None] = deque(maxlen=STEADY_STEPS + 1)  # where a solid area did
+        self._appearances: list[Appearance] = []
+        self._finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+        self._finder.setFinestScale(1)
+        self.steps = 0
+
+    def add(self, image: Array) -> None:
+        frame, now = resized(image, reduced_size(*image.shape[:2])), gray(image)
+        if not self.steps:
+            self._scale, self._last_gray, self._anchor = image.shape[1] / frame.shape[1], now, frame
+        last = self.frames[-1] if self.steps else frame
+        moved, is_stalled = gap(frame, last), bool(self.steps and gap(frame, self._anchor).max() <= NOISE_LEVELS)
+        flow = self._finder.calc(gray(last), gray(frame), None)  # type: ignore[call-overload]
+        motion = resized(flow, FLOW_CELLS).ravel(), _pose(flow)
+        self._rows.append((float(moved.max()), is_stalled, *motion, *_texture(now, self._last_gray)))
+        self._last_gray, self._anchor = now, self._anchor if is_stalled else frame
+        self.frames.append(frame)
+        self.steps += 1
+        self._note_appearances(moved > CONTRAST_LEVELS)
+
+    def _note_appearances(self, changed: Array) -> None:
+        """A change is followed backwards at once, and forwards when enough frames have come."""
+        step, found = self.steps - 1, list[Appearance]()
+        for each in self._appearances:
+            goes_on = each.edge == each.start and each.end == step and _shows(self.frames[-1], each.look, each.area)
+            found.append(each._replace(end=step + 1) if goes_on else each)
+        self._changed.append(changed if largest_spot(changed).any() else None)
+        if self._changed[-1] is not None:
+            found += _appearances(list(reversed(self.frames)), step, -1, changed)
+        if len(self._changed) > STEADY_STEPS and (earlier := self._changed[0]) is not None:
+            found += _appearances(list(self.frames)[-STEADY_STEPS - 2 :], step - STEADY_STEPS, 1, earlier)
+        kept = (each for each in found if each.edge >= self.steps - len(self.frames))
+        self._appearances = sorted(kept, key=lambda each: -each.area.sum())[:MOST_APPEARANCES]
+
+    def look(self, most_frames: int = SAMPLED_FRAMES) -> Look:
+        sample = np.sort(list(self.frames)[:: -(-len(self.frames) // most_frames)], axis=0, kind="stable")
+        return Look(*(sample[round(share * (len(sample) - 1))].copy() for share in (0.5, 0.03, 0.97)))
+
+    def take(self, episode: int, first_step: int, camera: str, actions: Array | None, look: Look, light: Array) -> Take:
+        change, is_stalled, flow, pose, *texture = map(np.array, zip(*self._rows, strict=True))
+        gone = self.steps - len(self.frames)
+        appearances = [
+            each._replace(start=max(0, each.start - gone), end=each.end - gone, edge=each.edge - gone)
+            for each in self._appearances
+        ]
+        place = episode, first_step, camera, self._scale, None if actions is None else actions[: len(self.frames)]
+        return Take(*place, *look, change, is_stalled, flow, pose, light, *texture, appearances)  # type: ignore[call-arg,arg-type]
+
+
 def measured(images: Iterable[Array], episode: int, first_step: int, camera: str, actions: Array | None) -> Take | None:
-    frames, textures, scale, last = [], [], 1.0, None
+    meter = Meter()
     for image in images:
-        frames.append(resized(image, reduced_size(*image.shape[:2])))
-        textures.append(_texture(now := gray(image), now if last is None else last))
-        scale, last = image.shape[1] / frames[-1].shape[1], now
-    if len(frames) < 2:
+        meter.add(image)
+    if meter.steps < 2:
         return None
-    sample = np.stack(frames[:: -(-len(frames) // SAMPLED_FRAMES)])
-    lowest, usual, highest = np.quantile(sample, (0.03, 0.5, 0.97), axis=0, method="nearest")
-    change, is_stalled, appearances = _changes(frames)
-    flow, pose = _motions(frames)
-    light, (grain, flicker, sharpness) = np.array([log_gain(each, usual) for each in frames]), np.transpose(textures)
-    place = episode, first_step, camera, scale, None if actions is None else actions[: len(frames)]
-    series = change, is_stalled, flow, pose, light, grain, flicker, sharpness
-    return Take(*place, usual, lowest, highest, *series, appearances)
+    look = meter.look()
+    light = np.array([log_gain(each, look.usual) for each in meter.frames])
+    return meter.take(episode, first_step, camera, actions, look, light)
 
 
 def _texture(image: Array, last: Array) -> tuple[float, float, float]:
@@ -84,29 +141,19 @@ def _texture(image: Array, last: Array) -> tuple[float, float, float]:
     return float(grain), float(flicker), float(np.quantile(slopes, 0.995)) if slopes.size else 0
 
 
-def _changes(frames: list[Array]) -> tuple[Array, Array, list[Appearance]]:
-    change, is_stalled, anchor = np.zeros(len(frames)), np.zeros(len(frames), bool), frames[0]
-    appearances: list[Appearance] = []
-    for step, (last, frame) in enumerate(pairwise(frames), 1):
-        moved = gap(frame, last)
-        change[step], is_stalled[step] = moved.max(), gap(frame, anchor).max() <= NOISE_LEVELS
-        anchor = anchor if is_stalled[step] else frame
-        if largest_spot(moved > CONTRAST_LEVELS).any():
-            appearances += _appearances(frames, step, moved > CONTRAST_LEVELS)
-            appearances = sorted(appearances, key=lambda each: -each.area.sum())[:MOST_APPEARANCES]
-    return change, is_stalled, appearances
+def _appearances(frames: list[Array], step: int, sign: int, changed: Array) -> Iterator[Appearance]:
+    """`frames` start on the other side of the change at `step`, and run forwards or, with a `sign` of -1, backwards."""
+    other, look, *rest = frames
+    if len(rest) < STEADY_STEPS:
+        return
+    drift = np.max([gap(look, each) for each in rest[:STEADY_STEPS]], axis=0)
+    if (area := largest_spot(changed & (drift <= NOISE_LEVELS))).any() and not _was_nearby(area, look, other):
+        steps = 1 + next((place for place, each in enumerate(rest) if not _shows(each, look, area)), len(rest))
+        yield Appearance(area, look, min(step, step + sign * steps), max(step, step + sign * steps), step)
 
 
-def _appearances(frames: list[Array], step: int, changed: Array) -> Iterator[Appearance]:
-    """Forwards from a change, and backwards from it."""
-    for sign, (other, look, *rest) in ((1, frames[step - 1 :]), (-1, frames[step::-1])):
-        if len(rest) < STEADY_STEPS:
-            continue
-        drift = np.max([gap(look, each) for each in rest[:STEADY_STEPS]], axis=0)
-        if (area := largest_spot(changed & (drift <= NOISE_LEVELS))).any() and not _was_nearby(area, look, other):
-            is_gone = (np.median(gap(look, each)[area]) > NOISE_LEVELS for each in rest)
-            steps = 1 + next((place for place, gone in enumerate(is_gone) if gone), len(rest))
-            yield Appearance(area, look, min(step, step + sign * steps), max(step, step + sign * steps), step)
+def _shows(frame: Array, look: Array, area: Array) -> bool:
+    return bool(np.median(gap(look, frame)[area]) <= NOISE_LEVELS)
 
 
 def _was_nearby(area: Array, look: Array, other: Array) -> bool:
@@ -121,22 +168,15 @@ def _was_nearby(area: Array, look: Array, other: Array) -> bool:
     return bool(errors.min() / (3 * area.sum()) < max(NOISE_LEVELS**2, errors[REACH, REACH] / (3 * area.sum()) / 9))
 
 
-def _motions(frames: list[Array]) -> tuple[Array, Array]:
-    finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    finder.setFinestScale(1)
-    grays, (height, width) = list(map(gray, frames)), frames[0].shape[:2]
+def _pose(flow: Array) -> tuple[float, ...]:
+    """Opposite points give the shift by their sum, and the turn and the zoom by their difference."""
+    height, width = flow.shape[:2]
     down, across = np.mgrid[:height:FLOW_STRIDE, :width:FLOW_STRIDE]
     places = (across - width / 2 + 1j * (down - height / 2)).ravel()
-    flows, poses = [], []
-    for last, frame in pairwise([grays[0], *grays]):
-        flow = finder.calc(last, frame, None)  # type: ignore[call-overload]
-        flows.append(resized(flow, FLOW_CELLS).ravel())
-        moves = flow[down, across].reshape(-1, 2) @ [1, 1j]
-        # Opposite points give the shift by their sum, and the turn and the zoom by their difference.
-        shift = _median((moves + moves[::-1]) / 2)
-        twist = _median((moves - moves[::-1]) / (places - places[::-1] + 1e-9))
-        poses.append((shift.imag, shift.real, twist.imag * width / 2, twist.real * width / 2))
-    return np.array(flows), np.array(poses)
+    moves = flow[down, across].reshape(-1, 2) @ [1, 1j]
+    shift = _median((moves + moves[::-1]) / 2)
+    twist = _median((moves - moves[::-1]) / (places - places[::-1] + 1e-9))
+    return shift.imag, shift.real, twist.imag * width / 2, twist.real * width / 2
 
 
 def _median(numbers: Array) -> complex:

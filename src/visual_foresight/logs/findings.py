@@ -1,17 +1,19 @@
 """What is wrong with a dataset's files. It is reported, and the rest is still read."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from visual_foresight.core.errors import FileError
+from visual_foresight.core.errors import FileError, ForesightWarning
 from visual_foresight.core.files import SIGNS_OF_DAMAGE
 
 Kind = Literal["missing", "unreadable", "cut", "length", "size", "outside", "left_out"]
 
 LFS_POINTER = b"version https://git-lfs"
+MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class Finding:
 
     def __str__(self) -> str:
         return self.message if self.episode is None else f"Episode {self.episode}: {self.message}"
+
+
+def warn_of(findings: Iterable[Finding]) -> None:
+    messages = list(map(str, findings))
+    if left := messages[MOST_WARNINGS:]:
+        messages[MOST_WARNINGS:] = [f"There are {len(left):,} more findings, which `foresight scan` lists."]
+    for message in messages:
+        warnings.warn(message, ForesightWarning, stacklevel=1)
 
 
 class FlawError(FileError):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from visual_foresight.core.errors import FileError, needs_extra
+from visual_foresight.core.errors import FileError
 
 CHANCE = "<chance>"  # among an output's sources, if it is sampled
 SAMPLERS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
@@ -12,9 +12,8 @@ SAMPLERS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformL
 
 def load_model(path: Path) -> Any:
     """Weights may lie in other files, but only in the model's own folder."""
-    with needs_extra("onnx"):
-        import onnx
-        from google.protobuf.message import DecodeError
+    import onnx
+    from google.protobuf.message import DecodeError
 
     try:
         model = onnx.load_from_string(path.read_bytes())

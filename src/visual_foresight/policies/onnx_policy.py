@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visual_foresight.core.errors import FileError, needs_extra
+from visual_foresight.core.errors import FileError
 from visual_foresight.core.spec import readings
 from visual_foresight.policies.onnx_graph import CHANCE, load_model, sources_of_outputs
 from visual_foresight.policies.policy import Found
@@ -30,8 +30,7 @@ NOT_ACTIONS = re.compile(r"^(state_?)?value$|critic|std|sigma|log_?var|feature|h
 
 
 def open_session(model: str | bytes, threads: int) -> Any:
-    with needs_extra("onnx"):
-        import onnxruntime
+    import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = threads, 1, 4
@@ -39,10 +38,9 @@ def open_session(model: str | bytes, threads: int) -> Any:
 
 
 def read_onnx(path: Path, output: str | None) -> Found:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
     model = load_model(path)
-    with needs_extra("onnx"):
-        import onnxruntime  # noqa: F401
-        from onnx.helper import tensor_dtype_to_np_dtype
     try:
         session = open_session(str(path), torch.get_num_threads())
     except Exception as error:  # onnxruntime's errors have no common base

@@ -14,7 +14,7 @@ from visual_foresight.core.errors import SettingError
 from visual_foresight.core.frames import Array
 from visual_foresight.core.protocols import NO_DEFENCE, State, restarted
 from visual_foresight.core.spec import Spec
-from visual_foresight.defences.foresight.guard import BatchedGuard, Guard
+from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.policies.policy import Policy
 
 
@@ -27,7 +27,7 @@ class Transform(Protocol):
 class GuardTransform:
     def __init__(self, guard: Guard, spec: Spec, envs: int) -> None:
         guard.file.require_same(spec, "env")
-        self._guard = BatchedGuard(guard.core.serving(spec, guard.policy), envs, guard.runtime)
+        self._guard = guard._serving(spec, envs)
 
     def __call__(self, observations: Any, first: Array, executed: Array | None) -> tuple[Any, dict[str, Array]]:
         decided = self._guard.step(observations, first=first, executed=executed)

@@ -28,7 +28,8 @@ from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.policy import Policy
 from visual_foresight.predictors.base import Predictor, foreseen
 
-Prepared = tuple[State, Tensor, *tuple[Tensor, ...]]  # with the prediction, and its doubt if there is one
+Foresight = tuple[Tensor, *tuple[Tensor, ...]]  # the prediction, and its doubt if there is one
+Prepared = tuple[State, *Foresight]
 
 
 @dataclass(eq=False)
@@ -78,14 +79,11 @@ class Core(StagedDefence):
             camera=initial_camera_state(frames, cameras) if norms else (),
         )
 
-    def predict(self, state: State) -> Tensor:
-        """The coming frame. It is rounded, so that an 8-bit observation can be handed back exactly as it was used."""
-        return self._foreseen(state)[1]
-
-    def _foreseen(self, state: State) -> Prepared:
+    def foresee(self, state: State) -> Foresight:
+        """The coming frame is rounded, so that an 8-bit observation can be handed back exactly as it was used."""
         inputs = self._inputs(state.frames, state.actions, state.camera.delay if state.camera else None)
         frame, *doubt = foreseen(self.predictor, *inputs)
-        return state, to_gray_levels(frame), *doubt
+        return to_gray_levels(frame), *doubt
 
     def _predict(self, frames: Tensor, actions: Tensor, delay: Tensor | None) -> Tensor:
         return to_gray_levels(self.predictor(*self._inputs(frames, actions, delay)))
@@ -98,11 +96,12 @@ class Core(StagedDefence):
         return self._newest(frames, history), actions
 
     def prepare(self, state: State, last_action: Tensor) -> Prepared:
-        return self._foreseen(state.after(last_action))
+        state = state.after(last_action)
+        return state, *self.foresee(state)
 
-    def advance(self, state: State, stacks: Tensor, others: Others = ()) -> tuple[State, StepOutput]:
+    def advance(self, state: State, foresight: Foresight, stacks: Tensor, others: Others) -> tuple[State, StepOutput]:
         """A whole step, for a `state` that already holds the last action."""
-        step = self.respond(self._foreseen(state), stacks, others)
+        step = self.respond((state, *foresight), stacks, others)
         return step.state, step.output
 
     def forecast(self, memory: State, obs: Tensor, act: Callable[[Tensor], Tensor], steps: int) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The guard's core as one ONNX graph, and that graph in the core's place."""
+"""The guard's core as an ONNX graph."""
 
 import io
 import warnings
@@ -9,15 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from visual_foresight.core.branching import with_branches
-from visual_foresight.core.errors import MismatchError, needs_extra
+from visual_foresight.core.errors import MismatchError
 from visual_foresight.core.observations import Others, placeholders
 from visual_foresight.core.protocols import leaves, map_rows
-from visual_foresight.defences.foresight.core import Core
-from visual_foresight.defences.foresight.step import State, StepOutput
+from visual_foresight.defences.foresight.core import Core, Foresight
+from visual_foresight.defences.foresight.step import State
 from visual_foresight.policies.absent import is_absent
-from visual_foresight.policies.onnx_policy import open_session
+from visual_foresight.policies.policy import Policy
 
 OPSET = 18
+TRACER_WARNING = torch.jit.TracerWarning  # type: ignore[attr-defined]
+TOLERANCE = 1e-3  # of the largest output
 
 Named = dict[str, Tensor]
 
@@ -60,9 +62,15 @@ class CoreStep(nn.Module):
         entries = {f"observation.{each.name}": rows for each, rows in zip(self.core.spec.others, others, strict=True)}
         return {"observation": stacks, **entries, **named_state("state", state)}
 
+    def others(self, given: Named) -> Others:
+        return tuple(given[f"observation.{each.name}"] for each in self.core.spec.others)
+
+    def foresight(self, state: State, given: Named) -> Foresight:
+        return self.core.foresee(state)
+
     def step(self, given: Named) -> Named:
-        others = tuple(given[f"observation.{each.name}"] for each in self.core.spec.others)
-        state, output = self.core.advance(state_from("state", given, self.start), given["observation"], others)
+        state = state_from("state", given, self.start)
+        state, output = self.core.advance(state, self.foresight(state, given), given["observation"], self.others(given))
         outputs = {"acted_on" if name == "observation" else name: each for name, each in output._asdict().items()}
         return outputs | named_state("next", state)
 
@@ -71,11 +79,8 @@ class CoreStep(nn.Module):
 
 
 @torch.no_grad()
-def trace(step: CoreStep) -> bytes:
-    """The graph of one step, for a fixed number of envs."""
-    with needs_extra("onnx"):
-        import onnx  # noqa: F401
-
+def trace(step: CoreStep, strict: bool = False) -> bytes:
+    """The graph of one step, for a fixed number of envs. If `strict`, the policy may not read a tensor's values."""
     policy, spec = step.core.policy, step.core.spec
     # A trace would keep an answer from outside torch, or a text, as a constant.
     if not is_absent(policy) and not policy.runs_in_torch(spec):
@@ -88,7 +93,8 @@ def trace(step: CoreStep) -> bytes:
         # This is torch's deprecated exporter. With `dynamo=True` (torch 2.13, onnxscript 0.7.2), Pong's guard takes
         # four times as long to load, and its step is 5% slower (3.7 ms against 3.5, on one thread). That is with
         # `optimize=False`: onnxruntime refuses the optimised graph as invalid.
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(record=True, action="ignore") as doubts:
+            warnings.filterwarnings("always", category=TRACER_WARNING, module=r"(?!(torch|visual_foresight)\.)")
             torch.onnx.export(
                 step.eval(),
                 tuple(each.clone() for each in example.values()),  # one object would be traced as one input
@@ -98,23 +104,13 @@ def trace(step: CoreStep) -> bytes:
                 opset_version=OPSET,
                 dynamo=False,
             )
-    except RuntimeError as error:
+    except Exception as error:  # tracing runs the policy's own code
         raise MismatchError(f"The guard of {policy.source} cannot be exported: {str(error)[:200]}") from error
+    if strict and doubts:
+        raise MismatchError(f"A trace of {policy.source} may be wrong: {doubts[0].message}")
     return with_branches(buffer.getvalue())
 
 
-class GraphCore:
-    """Runs a core's graph in onnxruntime."""
-
-    def __init__(self, core: Core, envs: int) -> None:
-        self._step = CoreStep(core, envs)
-        self._session = open_session(trace(self._step), torch.get_num_threads())
-        self._used = {each.name for each in self._session.get_inputs()}
-        self._device = core.policy.device
-
-    def advance(self, state: State, stacks: Tensor, others: Others) -> tuple[State, StepOutput]:
-        given = self._step.named(state, stacks, others)
-        arrays = self._session.run(None, {name: given[name].cpu().numpy() for name in self._used})
-        tensors = (torch.from_numpy(array).to(self._device) for array in arrays)
-        output = StepOutput(*(next(tensors) for _ in StepOutput._fields))
-        return map_rows(lambda _: next(tensors), state), output
+def require_close(traced: Tensor, wanted: Tensor, policy: Policy) -> None:
+    if not (traced - wanted).abs().max() <= TOLERANCE * wanted.abs().max():
+        raise MismatchError(f"Exported, {policy.source} gives other outputs. Does it branch on its input?")

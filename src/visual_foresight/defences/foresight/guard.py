@@ -24,15 +24,15 @@ from visual_foresight.core.files import Header, StrPath
 from visual_foresight.core.frames import Array, as_array
 from visual_foresight.core.observations import row_of
 from visual_foresight.core.spec import Spec
-from visual_foresight.defences.foresight.core import Core
+from visual_foresight.defences.foresight.core import Core, Foresight
 from visual_foresight.defences.foresight.file import GuardFile, require_same_game
-from visual_foresight.defences.foresight.graph import GraphCore
+from visual_foresight.defences.foresight.runtimes import RUNTIMES, Runtime
 from visual_foresight.envs.wrapped_atari import SKIP
+from visual_foresight.inspection import stored
 from visual_foresight.policies.absent import is_absent, no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
 
-RUNTIMES = ("torch", "onnx")
 ONLY_WATCHES = (
     "only watches: it raises alarms but repairs nothing, because `fit` could not show any restoration to be harmless. "
     "Fit it again with a larger budget."
@@ -96,10 +96,9 @@ class BatchedGuard:
     """One guard over several envs, with a history for each. Make one with `Guard.batched`."""
 
     @default_modes()
-    def __init__(self, core: Core, envs: int, runtime: str = "torch", seed: int = 0) -> None:
-        require_positive("The number of envs", envs)
-        self._runner = GraphCore(core, envs) if runtime == "onnx" else core
-        self._core, self._envs = core, envs
+    def __init__(self, runtime: Runtime, seed: int = 0) -> None:
+        core, envs = runtime.core, runtime.envs
+        self._runtime, self._core, self._envs = runtime, core, envs
         self._converter = Converter(core.spec, envs, core.policy.device)
         self._rngs = np.random.default_rng(seed).spawn(envs)
         self.reset()
@@ -111,7 +110,29 @@ class BatchedGuard:
             >>> vf.Guard.load("zoo:pong").batched(2).reset()
         """
         self._state = self._core.initial_state(self._envs)
+        self._foresight: Foresight | None = None
+        self._was_told = False
         self._converter.restart()
+
+    @default_modes()
+    @torch.no_grad()
+    def prepare(self, *, executed: Any = None) -> None:
+        """Predict the next frames now, so that `step` has less to do when they arrive.
+
+        Args:
+            executed: As for `step`, which then does not need it.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong").batched(2).prepare()
+        """
+        self._note(executed)
+        self._foresight = self._foresight or self._runtime.in_use().foresee(self._state)
+
+    def _note(self, executed: Any) -> None:
+        if executed is not None:
+            state, self._was_told = self._state.after(self._actions(executed)), True
+            if not state.actions.equal(self._state.actions):
+                self._state, self._foresight = state, None
 
     @default_modes()
     @torch.no_grad()
@@ -132,15 +153,16 @@ class BatchedGuard:
             >>> vf.Guard.load("zoo:pong").batched(2).step([obs[0], None]).alarm.tolist()
             [False, True]
         """
-        core, state, converter = self._core, self._state, self._converter
-        if executed is not None:
-            state = state.after(self._actions(executed))
-        if first is not None:
-            state = core.restart(state, self._one_per_env("first", first).bool())
-        acts = not is_absent(core.policy)
-        if executed is None and not acts and state.age.any():
+        self._note(executed)
+        core, state, foresight, converter = self._core, self._state, self._foresight, self._converter
+        if first is not None and (restarts := self._one_per_env("first", first).bool()).any():
+            state, foresight = core.restart(state, restarts), None
+        acts, runner = not is_absent(core.policy), self._runtime.in_use()
+        if not self._was_told and not acts and state.age.any():
             raise SettingError("This guard has no policy, so tell it the action taken at the last step: executed=.")
-        state, output = self._runner.advance(state, *converter.inward(obs, state.age > 0))
+        arrived = converter.inward(obs, state.age > 0)
+        state, output = runner.advance(state, foresight or runner.foresee(state), *arrived)
+        self._foresight, self._was_told = None, False
         action = core.policy.actions(output.outputs, self._rngs) if core.policy.sample else output.action
         self._state = state.after(action) if core.policy.sample else state
         cameras, codes = [each.name for each in core.spec.cameras], output.cause.tolist()
@@ -195,15 +217,16 @@ class Guard:
         policy: Policy,
         preset: str = "default",
         monitor: bool = False,
-        runtime: str = "torch",
+        runtime: str = "auto",
         seed: int = 0,
     ) -> None:
         require_among("runtime", runtime, RUNTIMES)
         spec = file.spec_with(policy.bounds)
         policy = policy.fitted_to(spec, "guard")
         file.require_made_for(policy)
-        self.file, self.policy, self.preset, self.runtime, self._seed = file, policy, preset, runtime, seed
+        self.file, self.policy, self.preset, self._asked_runtime, self._seed = file, policy, preset, runtime, seed
         self.core = Core(policy, file.predictor, spec, choose("preset", preset, file.presets), monitor, preset)
+        self._runtimes: dict[tuple[Spec, int], Runtime] = {}
         self._single = self.batched(1)
 
     @classmethod
@@ -215,7 +238,7 @@ class Guard:
         *,
         preset: str = "default",
         monitor: bool = False,
-        runtime: str = "torch",
+        runtime: str = "auto",
         threads: int | None = None,
         sample: bool | None = None,
         seed: int = 0,
@@ -228,7 +251,8 @@ class Guard:
                 One that was fitted without a policy takes any, or none.
             preset: "default", or "paper" for the paper's method.
             monitor: Raise alarms, but never change an action.
-            runtime: "torch", or "onnx", which is faster on a CPU and takes several seconds to start.
+            runtime: "torch", "onnx", or "auto" for the faster of them that can serve the policy. ONNX takes about ten
+                seconds to start; with "auto", that happens in the first call of `prepare` or `step`.
             threads: The thread count of both runtimes. Torch's holds for the whole process.
             sample: Draw each action from the policy's distribution. Unless it is given, the guard samples if it was
                 fitted so, or if the policy was loaded so.
@@ -242,7 +266,13 @@ class Guard:
             'paper'
         """
         require_positive("threads", threads)
-        file = GuardFile.load(zoo.resolve(source, "guard"))
+        if stored.is_in(path := zoo.resolve(source, "guard")):
+            from visual_foresight.defences.foresight.camera_guard import NO_PREDICTOR, CameraGuard
+
+            if policy is not None or sample or (preset, runtime) != ("default", "auto"):
+                raise SettingError(NO_PREDICTOR)
+            return CameraGuard(stored.Cameras.load(path), monitor)
+        file = GuardFile.load(path)
         if policy is None and file.has_policy:
             # A stored name only ever selects among the shipped agents. It is never opened as a path or as code.
             named = source if zoo.is_name(source) else file.policy.get("source")
@@ -261,6 +291,12 @@ class Guard:
     def threshold(self) -> float:
         """The score above which a step raises an alarm. A score equal to it raises none."""
         return self.core.preset.threshold
+
+    @property
+    @default_modes()
+    def runtime(self) -> str:
+        """The runtime that `step` uses: "torch" or "onnx"."""
+        return "torch" if isinstance(self._runtimes[self.core.spec, 1].in_use(), Core) else "onnx"
 
     @property
     def verdict(self) -> Header | None:
@@ -301,6 +337,19 @@ class Guard:
         """
         self._single.reset()
 
+    def prepare(self, *, executed: Any = None) -> None:
+        """Predict the next frame now, so that `step` has less to do when it arrives. No decision changes.
+
+        Call it while you wait for the env or the camera. It may run in another thread, if it ends before `step` begins.
+
+        Args:
+            executed: As for `step`, which then does not need it.
+
+        Example:
+            >>> vf.Guard.load("zoo:pong").prepare()
+        """
+        self._single.prepare(executed=self._as_batch(executed))
+
     def step(self, obs: Any, *, executed: Any = None) -> Decision:
         """Check and repair one observation, and choose the action.
 
@@ -317,13 +366,14 @@ class Guard:
             >>> vf.Guard.load("zoo:pong").step(None).alarm
             True
         """
-        if executed is not None:
-            executed = as_array(executed).reshape((1, -1) if self.core.spec.bounds else -1)
-        batch = self._single.step([obs], executed=executed)
+        batch = self._single.step([obs], executed=self._as_batch(executed))
         columns = (getattr(batch, field.name) for field in fields(Decision))
         rows = (None if column is None else row_of(column, 0) for column in columns)
         values: list[Any] = [row.item() if isinstance(row, np.generic) else row for row in rows]
         return Decision(*values)
+
+    def _as_batch(self, executed: Any) -> Array | None:
+        return None if executed is None else as_array(executed).reshape((1, -1) if self.core.spec.bounds else -1)
 
     def batched(self, n: int) -> BatchedGuard:
         """Make the same guard for several envs.
@@ -338,11 +388,22 @@ class Guard:
             >>> vf.Guard.load("zoo:pong").batched(3).step(None).action.shape
             (3,)
         """
-        return BatchedGuard(self.core, n, self.runtime, self._seed)
+        return self._serving(self.core.spec, n)
+
+    @default_modes()
+    def _serving(self, spec: Spec, envs: int) -> BatchedGuard:
+        """For envs with the same images. Guards that are made alike share a runtime, which is slow to start."""
+        require_positive("The number of envs", envs)
+        if (spec, envs) not in self._runtimes:
+            core = self.core if spec == self.core.spec else self.core.serving(spec, self.policy)
+            self._runtimes[spec, envs] = Runtime(core, envs, self._asked_runtime)
+        return BatchedGuard(self._runtimes[spec, envs], self._seed)
 
 
 def guard_to_play(source: Guard | StrPath, policy: Policy, **settings: Any) -> Guard:
     """The guard for a run. One that was fitted without a policy gets it later, together with the env's spec."""
+    if not isinstance(source, Guard) and stored.is_in(zoo.resolve(source, "guard")):
+        source = Guard.load(source)  # which says why it cannot play
     file = source.file if isinstance(source, Guard) else GuardFile.load(zoo.resolve(source, "guard"))
     policy = policy if file.has_policy else no_policy(file.spec, policy.device)
     return Guard(file, policy, **settings) if isinstance(source, Guard) else Guard.load(source, policy, **settings)

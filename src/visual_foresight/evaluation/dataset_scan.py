@@ -1,5 +1,6 @@
 """From a dataset to its incidents. A sample teaches what is normal, and the rest streams past it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice, pairwise
@@ -8,16 +9,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from visual_foresight.core.causes import in_words
-from visual_foresight.core.errors import FileError, SettingError
+from visual_foresight.core.errors import FileError, MismatchError, SettingError
 from visual_foresight.core.files import Header, StrPath, save_json, stamped, write_atomically
 from visual_foresight.core.folders import locked_folder, require_writable
 from visual_foresight.core.progress import progress
-from visual_foresight.inspection.evidence import pictures_of
-from visual_foresight.inspection.judging import Normal, repeated_share, shown_camera
+from visual_foresight.evaluation.incident_pictures import pictures_of
+from visual_foresight.inspection.judging import Normal, described, repeated_share, shown_camera
 from visual_foresight.inspection.signs import Sign
-from visual_foresight.inspection.takes import Take, measured
+from visual_foresight.inspection.stored import Cameras
+from visual_foresight.inspection.takes import LONGEST_TAKE, Take, measured
 from visual_foresight.logs.dataset import EVERYTHING, Dataset, Episode, Selection
+from visual_foresight.logs.findings import warn_of
 from visual_foresight.logs.opening import is_dataset, open_dataset
 from visual_foresight.report.dataset_scan import MOST_PICTURED, dataset_page
 from visual_foresight.report.pages import as_csv
@@ -28,23 +30,25 @@ Sample = dict[tuple[int, int, str], Take]  # by the episode's index, the first s
 RESULT, PAGE, INCIDENTS, EPISODES = "scan.json", "scan.html", "incidents.csv", "episodes.csv"
 INCIDENT_COLUMNS = ("episode", "camera", "first_step", "last_step", "cause", "message")
 EPISODE_COLUMNS = ("episode", "camera", "steps", "repeated_share", "lag_steps", "incidents")
-LONGEST_TAKE, SAMPLED_TAKES = 600, 24
+SAMPLED_TAKES = 24
 
 
-def scan_dataset(source: StrPath, out: StrPath, selection: Selection = EVERYTHING, force: bool = False) -> Header:
+def scan_dataset(
+    source: StrPath, out: StrPath, selection: Selection = EVERYTHING, force: bool = False, known: Cameras | None = None
+) -> Header:
+    """Without `known`, what is normal is learnt from the dataset itself."""
     if not Path(source).exists():
         raise FileError(f"{source} does not exist.")
     if not is_dataset(source):
-        raise SettingError(f"{source} needs --guard. Only a LeRobot dataset, a video or a folder of images does not.")
-    dataset = open_dataset(source, selection)
+        lacking = "a guard with a predictor" if known else "--guard"
+        raise SettingError(f"{source} needs {lacking}. Only a LeRobot dataset, a video or a folder of images does not.")
+    fitted_on = {"cameras": list(known.normals), "actions": known.action_keys} if known else {}
+    dataset = open_dataset(source, selection.or_as(fitted_on))
     with locked_folder(out) as folder:
         for name in (RESULT, PAGE, INCIDENTS, EPISODES):
             require_writable(folder / name, force)
-        sample = _sampled(dataset)
-        takes = {name: [each for each in sample.values() if each.camera == name] for name in dataset.cameras}
-        normals = {name: Normal(each, dataset.fps) for name, each in takes.items() if each}
-        if not normals:
-            raise dataset.unusable("has no episode with two frames or more")
+        sample = {} if known else _sampled(dataset)
+        normals = _matched(dataset, known) if known else _learnt(dataset, sample)
 
         incidents, rows, pictures, steps = [], [], list[dict[str, str]](), []
         with progress("Scanning") as report:
@@ -61,7 +65,7 @@ def scan_dataset(source: StrPath, out: StrPath, selection: Selection = EVERYTHIN
             "log": dataset.path.name,
             "episodes": len(steps),
             "steps": sum(steps),
-            "cameras": [{"name": name, **each.described()} for name, each in normals.items()],
+            "cameras": [{"name": name, **each.description} for name, each in normals.items()],
             "incidents": incidents,
             "findings": list(map(asdict, dataset.findings)),
         }
@@ -71,6 +75,48 @@ def scan_dataset(source: StrPath, out: StrPath, selection: Selection = EVERYTHIN
         write_atomically(folder / PAGE, dataset_page(summary, rows, pictures))
         save_json(folder / RESULT, "scan", summary)
     return stamped("scan", summary) | {"page": str(folder / PAGE)}
+
+
+def learn_cameras(source: StrPath, selection: Selection) -> Cameras:
+    dataset = open_dataset(source, selection)
+    normals = _learnt(dataset, sample := _sampled(dataset))
+    counts = {
+        "log": dataset.path.name,
+        "episodes": len({each.episode for each in sample.values()}),
+        "steps": max(sum(map(len, each.sample)) for each in normals.values()),
+        "incidents": sum(len(each.incidents(each.signs(take))) for each in normals.values() for take in each.sample),
+    }
+    warn_of(dataset.findings)
+    sizes = {name: dataset.cameras[name] for name in normals}
+    return Cameras(normals, sizes, list(dataset.action_keys), dataset.action_size, counts)
+
+
+def _learnt(dataset: Dataset, sample: Sample) -> dict[str, Normal]:
+    takes = {name: [each for each in sample.values() if each.camera == name] for name in dataset.cameras}
+    if not sample:
+        raise dataset.unusable("has no episode with two frames or more")
+    return {name: Normal.learnt(each, dataset.fps) for name, each in takes.items() if each}
+
+
+def _matched(dataset: Dataset, known: Cameras) -> dict[str, Normal]:
+    """By the dataset's names. A single camera may have any."""
+    names = {name: name for name in known.normals}
+    if len(known.normals) == len(dataset.cameras) == 1:
+        names = dict(zip(known.normals, dataset.cameras, strict=True))
+    for ours, theirs in names.items():
+        if theirs not in dataset.cameras:
+            raise MismatchError(f"The guard needs the camera {ours}, and the dataset has {', '.join(dataset.cameras)}.")
+        if (size := dataset.cameras[theirs]) != known.sizes[ours]:
+            ours, theirs = (f"{each[1]}x{each[0]}" for each in (known.sizes[ours], size))
+            raise MismatchError(f"The guard was fitted on frames of {ours}, and the dataset has {theirs}.")
+        if (fps := known.normals[ours].fps) and dataset.fps and not math.isclose(fps, dataset.fps, rel_tol=0.05):
+            raise MismatchError(f"The guard was fitted at {fps:.4g} frames a second, not at {dataset.fps:.4g}.")
+    if known.uses_actions and dataset.action_size != known.action_size:
+        raise MismatchError(
+            f"The guard needs actions of {known.action_size} numbers, and the dataset's have {dataset.action_size} "
+            "(--table, --action)."
+        )
+    return {theirs: known.normals[ours] for ours, theirs in names.items()}
 
 
 def _spread(items: Sequence[T]) -> list[T]:
@@ -122,9 +168,8 @@ def _judged(episode: Episode, camera: str, normals: dict[str, Normal], sample: S
 
 
 def _incident(take: Take, sign: Sign, words: str, is_named: bool) -> Header:
-    size = {name: round(float(value), 2 if name in ("gain", "zoom") else 1) + 0.0 for name, value in sign.size.items()}
-    size |= {name: float(round(size[name])) for name in ("down", "right") if name in size}
-    words = words or (in_words(sign.cause, size) if size else "the view is unlike that of the other episodes")
+    size, usual_words = described(sign)
+    words = words or usual_words
     return {
         "episode": take.episode,
         "camera": take.camera,
