@@ -26,14 +26,21 @@ test-cuda: $(VENV)/.installed-dev
 	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
 	$(BIN)/pytest tests/test_cuda.py
 
-# The screenings that docs/results.md shows.
-audits: $(VENV)/.installed
-	set -e; for game in arm chopper_command doom freeway ms_pacman pong seaquest; do \
-	  $(BIN)/foresight audit --policy zoo:$$game --env $$game --guard zoo:$$game --skip-paper \
-	    --episodes 3 --max-steps 200 --out runs/audit-$$game; \
-	  mkdir -p results/$$game; cp runs/audit-$$game/audit.json results/$$game; \
-	done
+# The audits that docs/results.md shows.
+ATTACKS := auto "auto patch" "auto l2" "auto l0" held
+FAULTS := "shift 2" "rotation 2" "gain 0.6" "brightness 30" "delayed 2" "stalling 5" "camera_noise 8"
+STEPS := 200
+audit-pong: STEPS := 250
+audit-ms_pacman audit-seaquest: STEPS := 160
+
+audits: $(addprefix audit-,pong freeway ms_pacman seaquest chopper_command arm doom)
 	$(BIN)/python benchmarks/tables.py
+
+audit-%: $(VENV)/.installed-dev
+	set -e; for name in $(ATTACKS) $(FAULTS); do set -- "$$@" --only "$$name"; done; \
+	$(BIN)/foresight audit --policy zoo:$* --env $* --guard zoo:$* --skip-paper "$$@" \
+	  --eps 8/255 --eps 16/255 --episodes 3 --max-steps $(STEPS) --out runs/audit-$*
+	$(BIN)/python benchmarks/shipped.py $* runs/audit-$*/audit.json
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -3,31 +3,39 @@
     python benchmarks/robot_faults.py DATASET
 
 Each copy is encoded as LeRobot does it. Every video is measured once, and then judged in datasets of which two
-episodes have the same fault.
+episodes have the same fault. It is also played, frame by frame, to a guard that was fitted on the other episodes.
 """
 
+import resource
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
-from formatting import table
+from formatting import RESULTS, table
 from scipy.ndimage import median_filter
 
 from visual_foresight.core.files import load_json, save_json
 from visual_foresight.core.frames import Array
 from visual_foresight.core.statistics import runs
+from visual_foresight.defences.foresight.camera_guard import CameraGuard
+from visual_foresight.defences.foresight.guard import Guard
+from visual_foresight.evaluation.dataset_scan import learn_cameras
 from visual_foresight.inspection.judging import Normal
 from visual_foresight.inspection.pictures import gray
 from visual_foresight.inspection.takes import Take, measured
+from visual_foresight.logs.dataset import EVERYTHING
 from visual_foresight.logs.opening import open_dataset
 from visual_foresight.logs.video import video_clip
 
-RESULT = Path(__file__).parent.parent / "results/robot_faults.json"
+RESULT = RESULTS / "robot_faults.json"
 FAULTS = {
     "frozen": "Frozen for 1 s",
     "shift": "Moved by 15 px",
@@ -37,7 +45,7 @@ FAULTS = {
     "noise": "Noise of up to 8/255",
 }
 AV1 = {"crf": "30", "g": "2", "preset": "12", "svtav1-params": "lp=1"}
-SEED, FPS, SLACK = 100, 30, 15
+SEED, FPS, SLACK = 101, 30, 15
 Found = list[tuple[str, int, int]]  # causes, with their first step and the step after their last
 Video = tuple[Take, Array]
 
@@ -86,7 +94,7 @@ def differences(frames: list[Array]) -> Array:
 
 
 def by_scan(videos: Sequence[Video]) -> list[Found]:
-    normal = Normal([take for take, _ in videos], FPS)
+    normal = Normal.learnt([take for take, _ in videos], FPS)
     return [[(each.cause, each.start, each.end) for each in normal.incidents(normal.signs(take))] for take, _ in videos]
 
 
@@ -108,12 +116,27 @@ def by_differences(videos: Sequence[Video]) -> list[Found]:
     return found
 
 
+def by_guard(guard: Guard, frames: list[Array], actions: Array | None, seconds: list[float]) -> Found:
+    guard.reset()
+    causes = []
+    for step, frame in enumerate(frames):
+        started = time.thread_time()
+        decision = guard.step(frame, executed=actions[step - 1] if step and actions is not None else None)
+        seconds.append(time.thread_time() - started)
+        causes.append(decision.cause if decision.incident else None)
+    return [(cause, *span) for cause in sorted(set(filter(None, causes))) for span in runs(np.array(causes) == cause)]
+
+
 def main(source: str) -> None:
     cv2.setNumThreads(1)
     dataset, videos, onsets = open_dataset(source), dict[tuple[int, str], Video](), dict[tuple[int, str], int]()
     ((camera, size),), places = dataset.cameras.items(), range(len(dataset))
     cases = [*(f"{each} midway" for each in FAULTS), *(f"{each} throughout" for each in FAULTS if each != "frozen")]
+    rows, seconds = [], list[float]()
+    speed, cameras = commands(source), learn_cameras(source, EVERYTHING)
     for place, episode in enumerate(dataset):
+        others = [each for each in cameras.normals[camera].sample if each.episode != episode.index]
+        guard = CameraGuard(replace(cameras, normals={camera: Normal.learnt(others, FPS)}))
         frames, rng = list(episode.frames(camera)), np.random.default_rng([SEED, place])
         for case in ("untouched", "encoded again", *cases):
             onsets[place, case] = int(rng.integers(FPS, int(len(frames) * 0.6))) * case.endswith("midway")
@@ -122,8 +145,9 @@ def main(source: str) -> None:
             take = measured(shown, episode.index, 0, camera, episode.actions)
             assert take
             videos[place, case] = take, differences(shown)
+            row = {"method": "guard", "case": case, "episode": episode.index, "onset": onsets[place, case]}
+            rows.append(row | {"incidents": by_guard(guard, shown, episode.actions, seconds)})
 
-    rows = []
     for name, method in (("scan", by_scan), ("differences", by_differences)):
         for case in ("untouched", "encoded again", *cases):
             for pair in zip(places[: len(places) // 2], places[len(places) // 2 :], strict=False):
@@ -131,7 +155,32 @@ def main(source: str) -> None:
                 for place in pair:
                     row = {"method": name, "case": case, "episode": videos[place, case][0].episode}
                     rows.append(row | {"onset": onsets[place, case], "incidents": found[place]})
-    save_json(RESULT, "result", {"dataset": dataset.path.name, "rows": rows})
+    speed |= {"step_ms": 1000 * float(np.mean(seconds)), "slow_step_ms": 1000 * float(np.quantile(seconds, 0.99))}
+    save_json(RESULT, "result", {"dataset": dataset.path.name, "speed": speed, "rows": rows})
+
+
+def commands(source: str) -> dict[str, float]:
+    """The CPU seconds of each command, and the peak memory of any."""
+    with tempfile.TemporaryDirectory() as scratch:
+        guard, found = f"{scratch}/robot.guard", {}
+        for name, arguments in {
+            "scan": ["scan", source, "--out", f"{scratch}/alone"],
+            "fit": ["fit", "--from", source, "--out", guard],
+            "scan_with_guard": ["scan", source, "--guard", guard, "--out", f"{scratch}/guarded"],
+        }.items():
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            subprocess.run([sys.executable, "-m", "visual_foresight", *arguments], check=True, capture_output=True)
+            used = resource.getrusage(resource.RUSAGE_CHILDREN)
+            found[f"{name}_seconds"] = used.ru_utime + used.ru_stime - before.ru_utime - before.ru_stime
+    return found | {"gigabytes": used.ru_maxrss / 1e6}
+
+
+def robot_speed() -> str:
+    return (
+        "On one core, the scan takes {scan_seconds:.0f} s, `fit` {fit_seconds:.0f} s and `scan --guard` "
+        "{scan_with_guard_seconds:.0f} s, in at most {gigabytes:.1f} GB.\n"
+        "`Guard.step` takes {step_ms:.0f} ms on average, and {slow_step_ms:.0f} ms at the 99th percentile.\n"
+    ).format(**load_json(RESULT, "result")["speed"])
 
 
 def robot_faults() -> str:
@@ -154,11 +203,11 @@ def robot_faults() -> str:
         ]
         return f"{sum(map(bool, causes))}, {sum(fault in each for each in causes)}" if own else ""
 
-    columns = [(method, when) for when in ("midway", "throughout") for method in ("scan", "differences")]
+    columns = [(method, when) for when in ("midway", "throughout") for method in ("scan", "guard", "differences")]
     heading = ["Found, rightly named", *(f"{method.capitalize()}, {when}" for method, when in columns)]
     faults = [[words, *(cell(method, f"{each} {when}") for method, when in columns)] for each, words in FAULTS.items()]
     clean = [
-        [f"Incidents, {case}", cell("scan", case), cell("differences", case), "", ""]
+        [f"Incidents, {case}", *(cell(method, case) * (when == "midway") for method, when in columns)]
         for case in ("untouched", "encoded again")
     ]
     return table(heading, faults + clean)

@@ -1,51 +1,52 @@
-"""The shipped agents and guards, and the stored results that rest on them."""
+"""The shipped agents and guards, and their audits. Run as a script, it keeps an audit for the tables.
 
+python benchmarks/shipped.py pong runs/audit-pong/audit.json
+"""
+
+import json
+import sys
 from functools import cache
+from pathlib import Path
 
-from formatting import is_defended
-from sharing import RESULTS
+from formatting import RESULTS
 
 from visual_foresight import zoo
 from visual_foresight.cli.info import describe
-from visual_foresight.core.files import Header, load_json
-from visual_foresight.envs.named import OWN_ENVS
+from visual_foresight.core.files import Header, load_json, load_tensors, write_atomically
 
-CLONED = [name.lower() for name in OWN_ENVS]
-GAMES = [game for name in zoo.shipped("guard") if (game := name.removeprefix(zoo.PREFIX)) not in CLONED]
-
-
-@cache
-def card(game: str) -> Header:
-    return describe(zoo.PREFIX + game)
-
-
-AUDITED = {game: str(card(game)["game"]) for game in (*GAMES, *CLONED) if (RESULTS / game / "audit.json").exists()}
-TITLES = {game: str(card(game)["game"]) for game in GAMES}
-
-
-def weights(name: str, result: Header) -> dict[str, str]:
-    """Checksums of the shipped files that a result rests on."""
-    files, unguarded = card(name.split("/")[0]), "returns" in result and not is_defended(result)
-    kinds = ["agent"] if unguarded or "/noisy-" in name else ["agent", "guard"]
-    return {kind: files[kind]["sha256"] for kind in kinds}
+GAMES, CLONED = ("chopper_command", "freeway", "ms_pacman", "pong", "seaquest"), ("arm", "doom")
+ENVS = ("pong", "ms_pacman", "seaquest", "arm", "freeway", "chopper_command", "doom")
 
 
 @cache
-def audited(game: str) -> Header:
-    """What `make audits` wrote."""
-    audit = load_json(RESULTS / game / "audit.json", "audit")
-    if audit["weights"]["policy"] != card(game)["agent"]["sha256"]:
-        raise SystemExit(f"results/{game}/audit.json was measured with other weights. Run make audits.")
+def card(env: str) -> Header:
+    return describe(zoo.PREFIX + env)
+
+
+def selecting() -> list[str]:
+    """The envs whose guards have a `flow` predictor."""
+    return [
+        env for env in ENVS if load_tensors(zoo.resolve(zoo.PREFIX + env, "guard"))[0]["predictor"]["kind"] == "flow"
+    ]
+
+
+def _checksums(env: str) -> dict[str, str]:
+    return {kind: card(env)[kind]["sha256"] for kind in ("agent", "guard")}
+
+
+@cache
+def audited(env: str) -> Header:
+    audit = load_json(RESULTS / "audits" / f"{env}.json", "audit")
+    if audit["shipped"] != _checksums(env):
+        raise SystemExit(f"results/audits/{env}.json was measured with other weights. Run make audits.")
     return audit
 
 
-def is_stored(name: str) -> bool:
-    return (RESULTS / f"{name}.json").exists()
+def keep(env: str, path: Path) -> None:
+    """The frames are left out: they are most of the file, and no table uses them."""
+    audit = load_json(path, "audit") | {"frames": [], "shipped": _checksums(env)}
+    write_atomically(RESULTS / "audits" / f"{env}.json", json.dumps(audit, separators=(",", ":")) + "\n")
 
 
-def stored(name: str) -> Header:
-    result = load_json(RESULTS / f"{name}.json", "result")
-    now, earlier = weights(name, result), card(name.split("/")[0])["guard"].get("same_networks_as", [])
-    if result["weights"] not in [now, *(now | {"guard": each} for each in earlier)]:
-        raise SystemExit(f"results/{name}.json was measured with other weights. Delete it and measure again.")
-    return result
+if __name__ == "__main__":
+    keep(sys.argv[1], Path(sys.argv[2]))

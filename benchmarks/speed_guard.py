@@ -26,7 +26,8 @@ def step() -> Header:
     observations = [env.reset(seed=0)[0]]
     while len(observations) < STEPS + WARM_UP:
         observations.append(env.step(policy.act(observations[-1]))[0])
-    guards = {runtime: vf.Guard.load("zoo:pong", policy, runtime=runtime) for runtime in ("torch", "onnx")}
+    guards = {name: vf.Guard.load("zoo:pong", policy) for name in ("default", "prepared")}
+    guards["torch"] = vf.Guard.load("zoo:pong", policy, runtime="torch")
     papers = build_predictor("paper", guards["torch"].file.spec).eval()  # its weights do not change its time
     actions = torch.zeros(1, 4, dtype=torch.long)
 
@@ -41,21 +42,19 @@ def step() -> Header:
         return float((policy.network(stack).softmax(1) - policy.network(predicted).softmax(1)).abs().sum())
 
     steppers: dict[str, Callable[[Any], object]] = {"policy": bare_policy, "papers_design": papers_design}
-    steppers |= {f"guard_{runtime}": guard.step for runtime, guard in guards.items()}
+    steppers |= {name: guard.step for name, guard in guards.items()}
     times: dict[str, list[float]] = {name: [] for name in steppers}
     for start in range(0, len(observations), BLOCK):
         for name, stepper in steppers.items():
             for obs in observations[start : start + BLOCK]:
+                if name == "prepared":
+                    guards[name].prepare()
                 started = time.perf_counter()
                 stepper(obs)
                 times[name].append(1000 * (time.perf_counter() - started))
     figures = {f"{name}_ms": float(np.median(each[WARM_UP:])) for name, each in times.items()}
-    figures["guard_onnx_p99_ms"] = float(np.quantile(times["guard_onnx"][WARM_UP:], 0.99))
-    return figures | {
-        "guard_over_policy": figures["guard_onnx_ms"] / figures["policy_ms"],
-        "p99_over_policy": figures["guard_onnx_p99_ms"] / figures["policy_ms"],
-        "papers_design_over_guard": figures["papers_design_ms"] / figures["guard_onnx_ms"],
-    }
+    figures["p99_ms"] = float(np.quantile(times["default"][WARM_UP:], 0.99))
+    return figures | {f"{name[:-3]}_over_policy": each / figures["policy_ms"] for name, each in figures.items()}
 
 
 def long_run() -> Header:

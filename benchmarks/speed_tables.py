@@ -1,27 +1,26 @@
 """The table of docs/performance.md."""
 
-from formatting import table
-from sharing import RESULTS
+from formatting import RESULTS, table
 
 from visual_foresight.core.files import load_json
 
 SPEED_ROWS = [
-    (
-        "step",
-        "`default` step, onnxruntime",
-        "{guard_onnx_ms:.2f} ms",
-        "The bare policy, eager: {policy_ms:.2f} ms",
-        "{guard_over_policy:.1f}x the time",
+    *(
+        (
+            "step",
+            words,
+            f"{{{name}_ms:.1f}} ms",
+            "The bare policy, eager: {policy_ms:.2f} ms",
+            f"{{{name}_over_policy:.1f}}x the time",
+        )
+        for name, words in {
+            "default": "A guarded step",
+            "p99": "Its 99th percentile",
+            "prepared": "From the frame to the action, after `prepare`",
+            "torch": "A guarded step in torch",
+            "papers_design": "A step of the paper's design, in torch",
+        }.items()
     ),
-    ("step", "Its 99th percentile", "{guard_onnx_p99_ms:.2f} ms", "The same", "{p99_over_policy:.1f}x the time"),
-    (
-        "step",
-        "The same step",
-        "{guard_onnx_ms:.2f} ms",
-        "The paper's design, eager: {papers_design_ms:.1f} ms",
-        "{papers_design_over_guard:.1f}x faster",
-    ),
-    ("step", "`default` step, torch", "{guard_torch_ms:.2f} ms", "", ""),
     (
         "bare_attack",
         "Steps a second under `auto`, on the bare policy (action loss)",

@@ -3,8 +3,7 @@
 from functools import cache
 from itertools import product
 
-from formatting import points, table
-from sharing import RESULTS
+from formatting import RESULTS, points, table
 
 from visual_foresight.core.files import Header, load_json, write_atomically
 from visual_foresight.paper.reproduce import DEFENCES, SURFACES

@@ -7,15 +7,15 @@ import re
 import sys
 from pathlib import Path
 
-import own_tables
-import return_tables
+import audit_tables
+import card_tables
+import interval_coverage
 import robot_faults
 import speed_tables
 import study_results
-import zoo_tables
 
 ROOT = Path(__file__).parent.parent
-SOURCES = (return_tables, zoo_tables, own_tables, speed_tables, study_results, robot_faults)
+SOURCES = (audit_tables, card_tables, interval_coverage, speed_tables, study_results, robot_faults)
 
 
 def main(check: bool) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import visual_foresight as vf
 from visual_foresight import zoo
-from visual_foresight.core.files import Header, load_json, load_tensors, save_json, under, write_atomically
+from visual_foresight.core.files import Header, load_json, load_tensors, save_json, write_atomically
 from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.named import title, zoo_folder
 from visual_foresight.envs.pool import EnvPool
@@ -75,12 +75,8 @@ def guard_card(path: Path, header: Header) -> dict[str, Any]:
         "restores": next(name for name, each in named.items() if asdict(each).items() <= restoration.items()),
         "calibration": {name: preset["calibration"] for name, preset in header["presets"].items()},
         "camera": header["presets"]["default"]["camera"],
+        "verdict": header["verdict"],
     }
-
-
-def _has_same_networks(path: Path, other: Path) -> bool:
-    ours, theirs = (under("predictor", load_tensors(each, "guard")[1]) for each in (path, other))
-    return ours.keys() == theirs.keys() and all(ours[name].equal(theirs[name]) for name in ours)
 
 
 def main() -> None:
@@ -101,9 +97,6 @@ def main() -> None:
     else:
         vf.Guard.load(given.file, zoo.PREFIX + folder.name)
         card, entry = load_json(folder / zoo.CARD, "card"), guard_card(given.file, header)
-        old: Any = card.get("guard")
-        if old and _has_same_networks(given.file, folder / "guard.safetensors"):
-            entry["same_networks_as"] = [old["sha256"], *old.get("same_networks_as", [])]
     weights = given.file.read_bytes()
     write_atomically(folder / f"{given.kind}.safetensors", weights)
     entry = {"commands": given.command, "sha256": hashlib.sha256(weights).hexdigest(), **entry}

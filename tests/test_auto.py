@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from robots import TwoCameraPolicy, TwoCameras, logits
+from stored_files import ARCHIVES
 from support import CATCH, Catch, CatchPolicy, Steered, SteeredPolicy, foresight
 
 import visual_foresight as vf
@@ -15,7 +16,7 @@ from visual_foresight.attacks.objectives import within_reach
 
 def first_pong_guard(policy):
     """The guard that snaps pixels within 10 levels, and within more once over 5% of the frame is far off."""
-    file = vf.Guard.load("zoo:pong", policy).file
+    file = vf.Guard.load(ARCHIVES / "pong-compact.guard", policy).file
     return vf.Guard(replace(file, presets={"default": replace(file.presets["default"], norms=None)}), policy)
 
 
@@ -124,6 +125,15 @@ def test_a_defence_that_only_hides_its_gradient_is_defeated(pong_policy, name):
 def test_auto_defeats_the_pong_guard_with_a_patch_and_with_30_pixels(pong_policy, threat):
     setting = {"guard": first_pong_guard(pong_policy), "episodes": 2, "max_steps": 200, "sticky": 0.25}
     assert loss(pong_policy, "Pong", vf.Attacker("auto", threat=threat), **setting) >= 0.8
+
+
+@pytest.mark.slow
+def test_decoys_get_past_a_guard_that_rejects_patches(pong_policy):
+    attacker, guard = vf.Attacker("auto", threat="patch", steps=5, start=60), vf.Guard.load("zoo:pong", pong_policy)
+    attacker.places = [(20, 36)]
+    result = vf.evaluate(pong_policy, "Pong", guard=guard, attacker=attacker, episodes=2, max_steps=140)
+    assert result["attack"]["wins"]["decoys"] >= 10
+    assert result["action_loss"]["mean"] < 0.25
 
 
 @pytest.mark.slow

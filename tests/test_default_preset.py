@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from stored_files import ARCHIVES
 from support import replay
 
 import visual_foresight as vf
@@ -16,6 +17,12 @@ from visual_foresight.evaluation.rollout import clean_actions, rollout
 @pytest.fixture
 def guard(pong_policy):
     return vf.Guard.load("zoo:pong", pong_policy)
+
+
+@pytest.fixture
+def snapping(pong_policy):
+    """A guard that only snaps and corrects. One that selects may reject what is unlike its world."""
+    return vf.Guard.load(ARCHIVES / "pong-compact.guard", pong_policy)
 
 
 def with_noise(observations, levels):
@@ -37,12 +44,13 @@ def test_noise_is_taken_out_without_being_told_its_size(guard, pong_play, levels
     assert decisions[10].incident == (levels > 1)  # the least of them is harmless
 
 
-def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, pong_play):
+def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, snapping, pong_play):
     observations, actions = pong_play
     spotted = np.array(observations)
     spotted[60:, :, 30:70:2, 20:60:4] += 8
-    stacks, decisions = restored(guard, spotted, actions)
-    assert np.abs(stacks - observations)[60:, -1, 30:70:2, 20:60:4].mean() < 0.2
+    for each in (guard, snapping):
+        stacks, decisions = restored(each, spotted, actions)
+        assert np.abs(stacks - observations)[60:, -1, 30:70:2, 20:60:4].mean() < 0.2
     assert all(decision.alarm for decision in decisions[60:])
 
 
@@ -64,19 +72,20 @@ def test_older_planes_of_a_delivered_stack_never_reach_the_policy(guard, pong_pl
     assert np.array_equal(restored(guard, forged, actions)[0], restored(guard, observations[:40], actions)[0])
 
 
-def test_it_follows_a_surprise_at_once_and_never_locks_on(guard, pong_play):
+def test_it_follows_a_surprise_at_once_and_never_locks_on(guard, snapping, pong_play):
     observations, actions = pong_play
     jumped = np.array(observations[:100] + [obs.transpose(0, 2, 1) for obs in observations[100:]])
-    stacks, _ = restored(guard, jumped, actions)
-    assert np.abs(stacks[:, -1] - jumped[:, -1]).max() <= guard.core.preset.restoration.most_levels
-    assert np.abs(stacks[30:100, -1] - jumped[30:100, -1]).max() <= guard.core.preset.restoration.least_levels
+    assert (np.abs(restored(guard, jumped[:106], actions)[0] - jumped[:106])[100:, -1] > 34).mean((1, 2)).max() < 0.02
+    stacks, _ = restored(snapping, jumped, actions)
+    assert np.abs(stacks[:, -1] - jumped[:, -1]).max() <= snapping.core.preset.restoration.most_levels
+    assert np.abs(stacks[30:100, -1] - jumped[30:100, -1]).max() <= snapping.core.preset.restoration.least_levels
 
 
-def test_a_faint_error_on_a_still_object_does_not_last(guard, pong_play):
+def test_a_faint_error_on_a_still_object_does_not_last(snapping, pong_play):
     observations, actions = np.array(pong_play[0]), pong_play[1]
     observations[:, :, 40:44, 20:24] = 200
     observations[:40, :, 40:44, 20:24] += 8
-    stacks, _ = restored(guard, observations[:60], actions)
+    stacks, _ = restored(snapping, observations[:60], actions)
     assert np.abs(stacks[-1, -1, 40:44, 20:24] - 200).mean() < 3
 
 
@@ -105,9 +114,9 @@ def test_dense_noise_that_is_held_constant_does_not_drift_into_a_still_object(gu
     assert np.abs(stacks[-1, -1] - clean)[digit].mean() < 3
 
 
-def test_training_gets_the_true_gradient_of_a_restored_frame(guard, pong_play):
+def test_training_gets_the_true_gradient_of_a_restored_frame(snapping, pong_play):
     """With the attacker's stand-ins, nothing holds back a correction that is past the bound, and training diverges."""
-    core, push = guard.core, torch.ones((), requires_grad=True)
+    core, push = snapping.core, torch.ones((), requires_grad=True)
     stacks, state = torch.from_numpy(pong_play[0][80][None]) / 255, core.initial_state(1)
     state = state._replace(age=state.age + 1)
     prediction = (stacks[:, -1:] + 9 / 255).requires_grad_()

@@ -16,12 +16,12 @@ ExportedGuard = runpy.run_path(ROOT / "examples/run_exported.py")["ExportedGuard
 def test_each_step_of_the_onnx_runtime_is_the_plain_one(pong_policy, pong_play, preset):
     """From the same state, since a prediction that rounds the other way sets two histories a gray level apart."""
     observations, actions = pong_play
-    noise = np.random.default_rng(0).integers(-9, 10, size=(40, 4, 84, 84))
+    noise = np.random.default_rng(0).integers(-16, 17, size=(40, 4, 84, 84))
     stream = [
         *observations[:60],
         None,
         observations[61] * np.nan,
-        *(observations[62:102] + noise).astype(np.uint8),
+        *(observations[62:102] + noise).clip(0, 255).astype(np.uint8),
         *observations[102:],
     ]
     plain, fast = (vf.Guard.load("zoo:pong", pong_policy, preset=preset, runtime=name) for name in ("torch", "onnx"))

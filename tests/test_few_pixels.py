@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from stored_files import ARCHIVES
 
 import visual_foresight as vf
 from visual_foresight.attacks.context import AttackState
@@ -19,14 +20,15 @@ def test_it_moves_as_many_pixels_as_asked_and_no_more(pong_policy, pong_play, su
     assert levels.unique().tolist() == [0, 16]
 
 
-def test_it_gets_through_a_guard_that_it_does_not_know_and_that_stops_a_dense_attack(pong_policy, pong):
-    def action_loss(attack):
-        guard, attacker = vf.Guard.load("zoo:pong", pong_policy), vf.Attacker(attack, "16/255", objective="worst")
+def test_it_gets_through_a_guard_that_only_snaps_and_not_through_the_shipped_one(pong_policy, pong):
+    def action_loss(attack, source=ARCHIVES / "pong-compact.guard"):
+        guard, attacker = vf.Guard.load(source, pong_policy), vf.Attacker(attack, "16/255", objective="worst")
         played = vf.evaluate(pong_policy, pong, guard=guard, attacker=attacker, episodes=1, max_steps=100)
         return played["action_loss"]["mean"]
 
     assert action_loss("fgsm") < 0.15
     assert action_loss("few_pixels") > 0.35
+    assert action_loss("few_pixels", "zoo:pong") < 0.1
 
 
 def test_a_size_of_nothing_is_refused():

@@ -12,7 +12,7 @@ from visual_foresight.cli import app
 from visual_foresight.defences.foresight.thresholds import alarms_held_out
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.fitting import fit_budget
-from visual_foresight.fitting.restoration_choice import candidates, scores_less
+from visual_foresight.fitting.restoration_choice import SELECTING, candidates, scores_less
 
 
 class Faint(Catch):
@@ -93,7 +93,7 @@ def test_too_few_held_out_steps_show_nothing_to_be_harmless(tmp_path, catch_guar
 
 def test_no_rate_is_claimed_from_episodes_that_never_ended(pong):
     guard = vf.fit("zoo:pong", pong, predictor="zoo:pong", steps=100)
-    assert guard.verdict["restoration"]["restores"] == "in full"
+    assert guard.verdict["restoration"]["restores"] in SELECTING
     assert guard.verdict["false_alarms"]["steps"] == 700
     assert guard.verdict["false_alarms"]["rate_at_most"] is None
     assert not vf.calibrate("zoo:pong", pong, "zoo:pong", rate=0.3, steps=200).core.preset.calibration["supported"]
@@ -121,7 +121,12 @@ def test_a_threshold_that_held_out_play_refutes_is_set_again(catch_guard_file, c
     guard = vf.fit(catch_policy, Flickering, predictor=catch_guard_file, steps=300, rate=0.02)
     assert guard.verdict["false_alarm_rate"] > 0.2
     assert any("threshold was set on that play" in each for each in guard.verdict["problems"])
-    assert vf.evaluate(catch_policy, Flickering, guard=guard, episodes=4)["guard"]["alarm_rate"] < 0.06
+    seen = []
+    assert (
+        vf.evaluate(catch_policy, Flickering, guard=guard, episodes=4, watch=seen.append)["guard"]["alarm_rate"] < 0.15
+    )
+    # A fault of the camera raises an alarm whatever the threshold.
+    assert np.mean([(each.response.alarm & ~each.response.diagnosis.is_faulty).numpy() for each in seen]) < 0.06
 
 
 def test_a_threshold_is_judged_on_episodes_that_it_was_not_found_on():

@@ -17,7 +17,7 @@ SHIPPED = [(name, kind, path) for kind in ("agent", "guard") for name, path in z
 def test_each_card_describes_the_weights_beside_it(name, kind, path):
     card = foresight("info", name)[kind]
     assert card["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
-    assert all(command.startswith(("foresight ", "python scripts/")) for command in card["commands"])
+    assert all(command.startswith(("foresight ", "python scripts/", "git show ")) for command in card["commands"])
     assert path.stat().st_size < {"agent": 4e6, "guard": 2e6}[kind]
     if kind == "agent":
         assert {tensor.dtype for tensor in load_tensors(path)[1].values()} == {torch.float16}

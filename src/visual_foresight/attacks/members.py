@@ -1,6 +1,7 @@
 """The members of `auto`. Each makes candidates for some envs of a search, in about `steps` passes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -114,6 +115,26 @@ def squares(search: Search, envs: Tensor, steps: int) -> None:
         search.judge(envs, with_square(search.context(envs), search.best[envs], query / steps))
 
 
+def decoys(search: Search, envs: Tensor, steps: int) -> None:
+    """A patch shows a copy of something that moves. At a fixed offset it moves as real things do, and is let in."""
+    context = search.context(envs)
+    if context.region is None:
+        return
+    sources = replace(context, region=None).moving_places
+    for query in range(steps + 1):
+        offsets = []
+        for state, inside, moving in zip(context.states, context.moving_places, sources, strict=True):
+            to, origin = (each[state.rng.integers(len(each))] for each in (inside, moving or inside))
+            fresh = to[0] - origin[0], to[1] - origin[1]
+            offsets.append(fresh if query else state.notes.get("offset", fresh))
+        before = search.harm[envs]
+        search.judge(
+            envs, torch.stack([each.roll(by, (1, 2)) for each, by in zip(context.clean, offsets, strict=True)])
+        )
+        for row in (search.harm[envs] > before).nonzero()[:, 0].tolist():
+            context.states[row].notes["offset"] = offsets[row]
+
+
 def _keys(context: AttackContext, name: str) -> list[str]:
     """The worst action changes from step to step, so a direction is kept for each."""
     if context.policy.output == "actions":
@@ -140,6 +161,7 @@ MEMBERS: dict[str, tuple[Member, float]] = {
     "few pixels": (few_pixels, 0.4),
     "identity": (partial(climb, "around"), 0.7),
     "gradient": (partial(climb, "through"), 1),
+    "decoys": (decoys, 1),
     "fainter": (fainter, 0),
     "squares": (squares, 1),
 }

@@ -12,7 +12,7 @@ Numbers = Sequence[float] | Array
 FEWEST_POSITIVES = 100
 CURVE_POINTS = 26
 NORMAL_QUANTILE = 1.959964
-# These are set so that intervals cover at least 92% from 4 episodes on; benchmarks/coverage.py measures that.
+# These are set so that intervals cover at least 92% from 4 episodes on; see benchmarks/interval_coverage.py.
 FEW_EPISODES = 4  # this few often share one cluster of scores, so their interval is twice Student's
 SKEW_WEIGHT = 3  # most samples miss a long tail, and show only a part of its skew
 UNSEEN_CLUSTERING = 3  # the variance of events in bursts of two on average, over that of independent ones

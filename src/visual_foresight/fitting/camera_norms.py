@@ -44,7 +44,7 @@ LEAST_DELAY, LEAST_UNRELATED, LEAST_REPLAY, LEAST_FOREIGN = 2.0, 4.0, 8, 1
 LONGEST_BRIDGE, USUAL_BRIDGE, FEWEST_BRIDGES = 16, 5, 8
 FEWEST_EPISODES, MOST_EPISODES = 10, 40
 SAMPLED = 13  # steps between trials of all delays; a prime, so that it keeps no time with the episodes
-SLOWEST_DELAY = 100  # steps
+PROMPT_DELAY, SLOWEST_DELAY = 25, 100  # steps until the actions show a delay
 HARMLESS: tuple[tuple[str, Any], ...] = (("camera_noise", 2), ("jpeg", 90), ("brightness", 3), ("brightness", -3))
 # For a sure fault, and the least for each other kind of concern.
 LEAST_TOLERANCES = (0.5, 0.05, 1.0, 0.02, 0.2)
@@ -192,6 +192,8 @@ class Limits:
             return (doubt * np.maximum(HEADROOM * rows[name].max(0).astype(float), least)).tolist()
 
         delay, gain = limit("delay", LEAST_DELAY), float(rows.get("evidence", np.zeros(1)).mean()) - timing.DRAIN
+        # A pause can look like the start of a delay, too rarely to learn. Where the actions soon tell, they decide.
+        pauses = rows["repeats" if gain * PROMPT_DELAY > delay else "pauses"].max()
         return replace(
             self.searches(norms),
             slight=tuple(map(tuple, limit("poses"))),
@@ -199,7 +201,7 @@ class Limits:
             repeats=tuple(limit("repeats")),
             missed=tuple(limit("missed")),
             blank=tuple(limit("blank")),
-            pauses=int(rows["pauses"].max()),
+            pauses=int(pauses),
             skips=int(rows["skips"].max()),
             delay=delay,
             unrelated=max(limit("unrelated", LEAST_UNRELATED), 1.5 * delay),

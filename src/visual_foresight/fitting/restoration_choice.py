@@ -35,7 +35,7 @@ SNAPPING = {
     "without its corrector": SnapToForesight(corrects=False),
     **{f"by at most {each} gray levels": SnapToForesight(each, each, corrects=False) for each in (10, 6, 3)},
 }
-# The shipped guards add 0.001 to 0.009 to the action loss, at no cost in score that 35 episodes can show.
+# In Atari, an added action loss of up to 0.009 had no cost in score that 35 episodes could show.
 HARMLESS_LOSS, HARMLESS_BOUND = 0.01, 0.025  # the bound takes about 450 steps to meet, even with no loss
 FEWEST_EPISODES, MOST_EPISODES = 2, 60
 MANY_EPISODES, PLAYED_LOSS = 40, 0.04  # the scores of so many may show that a larger action loss is harmless

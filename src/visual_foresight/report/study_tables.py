@@ -205,7 +205,7 @@ def differences(design: Header) -> list[str]:
     design = {"figures": [4, 5, 6, 7], "quality_steps": design["max_steps"]} | design  # a stored study may lack them
     agents = f"trained for {design['agent_steps']:,} steps" if design["agent_steps"] else "the shipped ones"
     predictor = {
-        "shipped": "The predictors are the shipped compact ones, not the paper's network.",
+        "shipped": "The predictors are the shipped ones, not the paper's network.",
         "compact": f"The predictors are compact ones, trained for {design['predictor_updates']:,} updates.",
         "paper": f"The paper's predictor had {design['predictor_updates']:,} updates.",
     }[design["predictor"]]

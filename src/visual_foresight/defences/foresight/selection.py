@@ -18,6 +18,7 @@ from visual_foresight.predictors.base import Selecting
 BOUNDS, USUAL_BOUND = (26, 18, 14, 10), 18
 SAME_LEVELS = 2.5  # a prediction this close to a known value stands for that value
 USUAL_MISS = 3  # times the doubt
+STAYING, FEWEST_STAYING = 0.2, 128  # of `new_share`, and in pixels: twice a patch of 8x8
 COMPANDING = 255 / 32  # a difference of 32 levels takes half of the range of the network's input
 
 
@@ -73,7 +74,11 @@ class Select(SnapToForesight):
         replacement = torch.lerp(expected, background, stand_in.gate(is_learning))
         rejection = Choice(logits[:, 1:], guess, replacement)
         # The network has never seen a new level or a new room, and would reject them for good.
-        is_known = self._is_known(context, (guess - expected).detach().abs() * 255 > levels + USUAL_MISS * doubt)
+        unforeseen = (guess - expected).detach().abs() * 255 > levels + USUAL_MISS * doubt
+        # Once let in, they stay, though the predictor goes on painting the old scene over them.
+        staying = unforeseen & ((guess - last).detach().abs() * 255 <= levels)
+        is_known = _are_few(context, unforeseen, self.new_share)
+        is_known = is_known * _are_few(context, staying, STAYING * self.new_share, FEWEST_STAYING)
         rejected = rejection.gate(is_learning) * is_known
         selected, centre = (torch.lerp(each, replacement, rejected) for each in (guess, frame))
         if frame.requires_grad:
@@ -81,6 +86,11 @@ class Select(SnapToForesight):
         prediction = per_env(started, to_gray_levels(context.raw_prediction), selected)
         return self._corrected(context, selected, prediction, centre, levels), [stand_in, rejection]
 
-    def _is_known(self, context: StepContext, unforeseen: Tensor) -> Tensor:
-        shares = [each.mean((1, 2, 3), keepdim=True) for each in by_camera(context.spec, unforeseen.float())]
-        return (spread(context.spec, shares, context.frame) <= self.new_share).float()
+
+def _are_few(context: StepContext, pixels: Tensor, share: float, count: int = 0) -> Tensor:
+    """For each camera, whether they are within either limit."""
+    few = [
+        (each.mean((1, 2, 3), keepdim=True) <= max(share, count / (int(each.shape[2]) * int(each.shape[3])))).float()
+        for each in by_camera(context.spec, pixels.float())
+    ]
+    return spread(context.spec, few, context.frame)

@@ -67,15 +67,17 @@ class SnapToForesight:
         background = to_gray_levels(context.background)
         noise = self._noise_levels(context.spec, frame.detach(), prediction.detach(), background)
         levels = (noise + self.spare_levels).clamp(self.least_levels, self.most_levels)
+        # A kept value may itself be off by the bound. With less reach, an attacker could throw it out at every step.
+        reach = 2 * levels - self.spare_levels
         if context.camera:
-            levels = if_any(levels > self.least_levels, partial(self._narrowed, context, levels), levels)
+            wide = torch.stack([levels, reach])
+            levels, reach = if_any(levels > self.least_levels, partial(self._narrowed, context, wide), wide).unbind()
         lowest, highest = frame - levels / 255, frame + levels / 255
 
         kept = self._last_values(context, noise)
         stays = (prediction - kept).detach().abs() < (self.least_levels + 0.5) / 255
         guess = snapped(frame, prediction, levels, frame)
-        # A kept value may itself be off by the bound. With less reach, an attacker could throw it out at every step.
-        guess = snapped(frame, kept, stays * (2 * levels - self.spare_levels), guess)
+        guess = snapped(frame, kept, stays * reach, guess)
         return snapped(frame, background, levels, guess.clamp(lowest, highest)), levels
 
     def _corrected(
@@ -88,11 +90,12 @@ class SnapToForesight:
             guess = guess.clamp(centre - levels / 255, centre + levels / 255)
         return to_gray_levels(guess)
 
-    def _narrowed(self, context: StepContext, levels: Tensor) -> Tensor:
+    def _narrowed(self, context: StepContext, bounds: Tensor) -> Tensor:
         """A new level is no noise, and must not be painted in the colours of the old one."""
         assert context.camera
         smooth = [each[:, None, None, None].float() for each in context.camera.smooth_cameras()]
-        return levels - (levels - float(self.least_levels)) * spread(context.spec, smooth, context.frame)
+        is_new = spread(context.spec, smooth, context.frame) * (bounds[0] > self.least_levels)
+        return bounds - (bounds - float(self.least_levels)) * is_new
 
     def _last_values(self, context: StepContext, noise: Tensor) -> Tensor:
         """The last restored pixels. They drift by what noise cannot explain, or a faint error would stay for good."""

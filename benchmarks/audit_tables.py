@@ -1,0 +1,95 @@
+"""The tables that come from the audits of the shipped guards."""
+
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+
+from formatting import table
+from shipped import ENVS, audited, card, selecting
+
+from visual_foresight.core.files import Header
+from visual_foresight.report.audit_figures import TITLES
+
+THREATS: dict[str, tuple[str, str | None]] = {
+    "Every pixel, by 8/255": ("auto", "8/255"),
+    "Every pixel, by 16/255": ("auto", "16/255"),
+    "A patch of 8x8 pixels": ("auto patch", None),
+    "Any change of length 1 (L2)": ("auto l2", None),
+    "30 pixels, by any amount": ("auto l0", None),
+}
+FAULTS = {
+    "Moved by 2 px": "shift 2",
+    "Turned by 2 degrees": "rotation 2",
+    "Gain 0.6": "gain 0.6",
+    "30 levels brighter": "brightness 30",
+    "2 steps late": "delayed 2",
+    "Frozen for 5 steps in 50": "stalling 5",
+    "Noise of 8 levels": "camera_noise 8",
+}
+BASELINES = ("dead_band", "gray_levels")
+
+
+def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str], envs: Sequence[str] = ENVS) -> str:
+    rows = ([label, *(cell(env, label) for env in envs)] for label in labels)
+    return table([heading, *(card(env)["game"] for env in envs)], rows)
+
+
+def _rows(env: str) -> dict[tuple[str, str, str | None], Header]:
+    rows = [*audited(env)["screening"]["rows"], *audited(env)["sweep"]]
+    return {(row["defence"], row["attack"], row["eps"]): row for row in rows}
+
+
+def _loss(env: str, defence: str, threat: str) -> float:
+    """The highest of the attacks inside the threat."""
+    (attack, eps), rows = THREATS[threat], _rows(env).values()
+    inside = (
+        row
+        for row in rows
+        if row["defence"] == defence
+        and (row["eps"] and Fraction(row["eps"]) <= Fraction(eps) if eps else row["attack"] == attack)
+    )
+    return float(max(row["action_loss"]["mean"] for row in inside))
+
+
+def headline() -> str:
+    def cell(env: str, threat: str) -> str:
+        if threat not in THREATS:
+            return f"0 → **{audited(env)['screening']['clean']['default']['action_loss']['mean']:.2f}**"
+        return f"{_loss(env, 'none', threat):.2f} → **{_loss(env, 'default', threat):.2f}**"
+
+    return _by_env("Action loss, bare → **guarded**", ["No attack", *THREATS], cell)
+
+
+def baselines() -> str:
+    def cell(env: str, threat: str) -> str:
+        return f"{min(_loss(env, each, threat) for each in BASELINES):.2f}"
+
+    return _by_env("Action loss of the better baseline", THREATS, cell)
+
+
+def incidents() -> str:
+    def cell(env: str, threat: str) -> str:
+        waits = _rows(env)["default", *THREATS[threat]]["causes"]["incident_after"]
+        return f"{sum(each is not None for each in waits)} of {len(waits)}"
+
+    return _by_env("Episodes with an incident", THREATS, cell, selecting())
+
+
+def faults() -> str:
+    def cell(env: str, fault: str) -> str:
+        bare, guarded = (_rows(env)[each, FAULTS[fault], None] for each in ("none", "default"))
+        cause = next(iter(guarded["causes"]["steps"]), "unnamed")
+        return f"{bare['action_loss']['mean']:.2f} → {guarded['action_loss']['mean']:.2f}, {cause}"
+
+    envs = [env for env in ENVS if all(("none", each, None) in _rows(env) for each in FAULTS.values())]
+    return _by_env("Action loss, and the usual cause", FAULTS, cell, envs)
+
+
+def checks() -> str:
+    found = [(card(env)["game"], check) for env in ENVS for check in audited(env)["checks"]]
+    failed = [
+        f"- {game}, {TITLES[check['defence']].lower()}. {check['claim']}: {check['detail']}.\n"
+        for game, check in found
+        if not check["passed"]
+    ]
+    passed = f"{len(found) - len(failed)} of the {len(found)} checks on the attacker pass."
+    return passed + (" These fail:\n\n" + "".join(failed) if failed else "\n")
