@@ -12,7 +12,7 @@ import visual_foresight as vf
 from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.table import ATTACKS
 from visual_foresight.cli import app
-from visual_foresight.defences.foresight.guard import BatchedGuard
+from visual_foresight.defences.foresight.batched import BatchedGuard
 from visual_foresight.defences.foresight.parts import StepContext
 from visual_foresight.paper.agents.recipe import Recipe
 

@@ -9,7 +9,7 @@ from support import ROOT
 
 import visual_foresight as vf
 from visual_foresight.cli import app
-from visual_foresight.defences.foresight.guard import BatchedGuard
+from visual_foresight.defences.foresight.batched import BatchedGuard
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
