@@ -1,13 +1,14 @@
 """The tables that come from the audits of the shipped guards."""
 
 from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
+from typing import Any
 
 from formatting import table
 from shipped import ENVS, audited, card, selecting
 
 from visual_foresight.core.files import Header
 from visual_foresight.report.audit_figures import TITLES
+from visual_foresight.report.leaderboard import threat_of, threats
 
 THREATS: dict[str, tuple[str, str | None]] = {
     "Every pixel, by 8/255": ("auto", "8/255"),
@@ -40,14 +41,10 @@ def _rows(env: str) -> dict[tuple[str, str, str | None], Header]:
 
 def _loss(env: str, defence: str, threat: str) -> float:
     """The highest of the attacks inside the threat."""
-    (attack, eps), rows = THREATS[threat], _rows(env).values()
-    inside = (
-        row
-        for row in rows
-        if row["defence"] == defence
-        and (row["eps"] and Fraction(row["eps"]) <= Fraction(eps) if eps else row["attack"] == attack)
-    )
-    return float(max(row["action_loss"]["mean"] for row in inside))
+    rows: Any = _rows(env)
+    wanted = defence, threat_of(rows[defence, *THREATS[threat]])
+    inside = next(each for own, each in threats(list(rows.values())) if (own["defence"], threat_of(own)) == wanted)
+    return max(row["action_loss"]["mean"] for row in inside)
 
 
 def headline() -> str:
