@@ -157,6 +157,17 @@ def test_a_pause_of_the_world_is_no_delay(guard, frames, pong_play):
     assert "delay" not in {each.cause for each in decisions}
 
 
+def test_a_scene_that_the_predictor_never_saw_is_neither_late_nor_replayed():
+    guard, env, frames, actions = vf.Guard.load("zoo:seaquest"), vf.make_atari("Seaquest"), [], []
+    obs, _ = env.reset(seed=0)
+    for _ in range(200):
+        frames.append(obs[-1])
+        actions.append(guard.policy.act(obs))
+        obs, *_ = env.step(actions[-1])
+    decisions = replay(guard, with_fault(frames[60:], np.invert, 40, 200), actions[60:])
+    assert {each.cause for each in decisions[40:]} == {"unfamiliar"}
+
+
 def test_a_loop_is_a_replay_though_the_policy_repeats_its_actions(guard):
     steps = END + int(guard.core.preset.norms.replay)  # rallies repeat too, so a loop must outlast those of clean play
     result, seen = played(guard, vf.Attacker("replayed", size=30, start=ONSET), steps)
@@ -191,6 +202,13 @@ def test_a_bounded_attack_cannot_move_a_sound_frame_or_make_the_guard_run_ahead(
     for transition in played(guard, vf.Attacker(attack, eps), 70, episodes=1)[1]:
         assert not transition.response.state.camera.pose.any()
         assert not transition.response.state.camera.delay.any()
+
+
+def test_an_exposure_does_not_come_in_on_the_back_of_a_blur_that_was_refused():
+    guard, seen = vf.Guard.load("zoo:seaquest"), []
+    setting = {"attacker": vf.Attacker("pgd", "16/255", steps=10), "sticky": 0.25, "seed": 5000, "max_steps": 45}
+    vf.evaluate(guard.policy, "Seaquest", guard=guard, episodes=1, watch=seen.append, **setting)
+    assert not any(each.response.state.camera.pose.any() for each in seen)
 
 
 @pytest.mark.parametrize(("attack", "cause"), [("nudge", "shift"), ("hurry", "delay")])

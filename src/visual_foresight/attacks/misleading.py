@@ -9,6 +9,7 @@ from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.faults import Delayed, Shift
 from visual_foresight.attacks.gradient import FewPixels
 from visual_foresight.core.errors import require_between, require_positive
+from visual_foresight.core.frames import per_env
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,16 @@ class Hurry:
         for frames, state in zip(late, context.states, strict=True):
             if len(state.seen) >= self.size:
                 frames[-context.spec.colours :] = state.seen[-self.size]
-        candidate = context.projected(late)
-        for _ in range(self.steps):
+        best = candidate = context.projected(late)
+        most = late.new_full((len(late),), -torch.inf)
+        for step in range(self.steps + 1):
             if (evidence := context.respond(candidate.requires_grad_()).lateness) is None:
                 break
-            (slope,) = torch.autograd.grad(evidence.sum(), candidate)
-            candidate = context.stepped(candidate.detach(), slope, 2 / self.steps)
-        return candidate
+            best, most = per_env(evidence > most, candidate, best), most.maximum(evidence.detach())
+            if step < self.steps:
+                (slope,) = torch.autograd.grad(evidence.sum(), candidate)
+                candidate = context.stepped(candidate.detach(), slope, 2 / self.steps)
+        return best.detach()
 
 
 @dataclass(frozen=True)

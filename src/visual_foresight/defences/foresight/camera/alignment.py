@@ -27,6 +27,8 @@ RISE, FADING = 1.5, 0.97  # after a search in vain, the misfit must rise by this
 PASSES = 3  # each makes an aligned frame sharper
 RECHECK = 16  # steps between searches while a pose is in force
 
+GapsOf = Callable[[Tensor], tuple[Tensor, Tensor]]  # from a pose to each pixel's gap and weight
+
 
 class Aligned(NamedTuple):
     frame: Tensor
@@ -59,11 +61,13 @@ class Alignment:
     ) -> Aligned:
         """`stalls` says whether the last frame and this one were stale. A prediction that bridged is no reference."""
         aligned, guess = self.undone(pose, frame, prediction), self.small(prediction)
-        misfits, outside = self._misfits(self.small(aligned), guess)
+        misfits, outside = self._misfits(small := self.small(aligned), guess)
         limits = torch.maximum(RISE * tried, misfits.new_tensor(self.norms.misfits[self.camera]))
         # Both references check a pose in turn, since the prediction comes to agree with a wrong one.
         is_due = is_posed(pose)[:, None] & (age[:, None] % (2 * RECHECK) == age.new_tensor([0, RECHECK]))
-        sudden, lasting = (((misfits > limits) | is_due) & ~stalls[:, 1:]).unbind(1)
+        is_off = misfits > limits
+        is_off = only_for(is_off.any(1) & ~is_posed(pose), self._could_earn, (is_off, small, guess), is_off)
+        sudden, lasting = ((is_off | is_due) & ~stalls[:, 1:]).unbind(1)
         sudden = sudden & (age > 0) & ~stalls[:, 0]
         usual = Aligned(aligned, pose, tried * FADING, misfits, outside)
         return only_for(sudden | lasting, self._searched, (frame, prediction, guess, sudden, usual), usual)
@@ -86,14 +90,18 @@ class Alignment:
     def _band(self, levels: float) -> float:
         return levels + self.norms.noise[self.camera] / self.factor
 
-    def _misfits(self, frame: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-        scene, band = self.scene, self._band(EXPOSURE_BAND)
+    def _misfits(self, frame: Tensor, guess: Tensor, levels: float = EXPOSURE_BAND) -> tuple[Tensor, Tensor]:
+        scene, band = self.scene, self._band(levels)
         beyond = torch.maximum(frame - scene.highest, scene.lowest - frame)
         misfits = (
             misfit((frame - guess).abs(), scene.predictability * scene.stress, band),
             misfit(beyond, scene.steadiness * scene.stress, band),
         )
         return torch.stack(misfits, dim=1), beyond.amax(1, keepdim=True) > self._band(self._restored) / 255
+
+    def _could_earn(self, is_off: Tensor, frame: Tensor, guess: Tensor) -> Tensor:
+        """A search is slow, and finds nothing to believe if the whole misfit lies within the bands."""
+        return is_off & (self._misfits(frame, guess, min(MOTION_BAND, self._restored))[0] > 2 * LEAST_MISFIT)
 
     def _searched(self, frame: Tensor, prediction: Tensor, guess: Tensor, sudden: Tensor, before: Aligned) -> Aligned:
         """The reference is the prediction where the change is `sudden`, and otherwise the scene."""
@@ -110,9 +118,19 @@ class Alignment:
         in_vain = torch.stack([sudden, ~sudden], dim=1) & ~is_posed(pose - old)[:, None]
         return Aligned(aligned, pose, torch.where(in_vain, left, before.tried), before.misfits, outside)
 
-    def _earned(self, old: Tensor, new: Tensor, gaps_of: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
+    def _earned(self, old: Tensor, new: Tensor, gaps_of: GapsOf) -> Tensor:
+        # A part may have earned its place only by making up for one that was refused, so what is left is judged again.
+        new = self._earning_parts(old, new, gaps_of(new), gaps_of)
+        gaps, weights = gaps_of(new)
+        pose = self._earning_parts(old, new, (gaps, weights), gaps_of)
+        # A new level may repaint some colours as an exposure would. But it leaves others, which that exposure spoils.
+        band, fitted = self._band(EXPOSURE_BAND), gaps_of(old)[0] < REFINING_BAND / 255
+        spoils = misfit(gaps * fitted, weights, band) > SPOILT * misfit(gaps, weights, band) + LEAST_MISFIT
+        return per_env(~(spoils & is_posed(pose[:, GEOMETRY:]) & ~is_posed((pose - old)[:, :GEOMETRY])), pose, old)
+
+    def _earning_parts(self, old: Tensor, new: Tensor, gaps: tuple[Tensor, Tensor], gaps_of: GapsOf) -> Tensor:
         """The geometry and the exposure must each earn its place, so that neither comes in on the back of the other."""
-        is_geometry, (gaps, weights), pose = torch.arange(old.shape[1], device=old.device) < GEOMETRY, gaps_of(new), old
+        is_geometry, pose = torch.arange(old.shape[1], device=old.device) < GEOMETRY, old
         usual = 2 * self.norms.misfits[self.camera][0]
         moving_band = torch.where(is_posed(old[:, :4]), REFINING_BAND, MOTION_BAND)[:, None, None, None]
         for part, levels in ((is_geometry, moving_band), (~is_geometry, self._restored)):
@@ -120,11 +138,8 @@ class Alignment:
             without = misfit(*gaps_of(torch.where(part, old, new)), band)
             left = torch.minimum(without / 2 - LEAST_MISFIT, (LEFT * without).clamp_min(usual))
             bar = torch.where(is_posed(new * part), left, without)
-            pose = torch.where(part & (misfit(gaps, weights, band) <= bar)[:, None], new, pose)
-        # A new level may repaint some colours as an exposure would. But it leaves others, which that exposure spoils.
-        band, fitted = self._band(EXPOSURE_BAND), gaps_of(old)[0] < REFINING_BAND / 255
-        spoils = misfit(gaps * fitted, weights, band) > SPOILT * misfit(gaps, weights, band) + LEAST_MISFIT
-        return per_env(~(spoils & is_posed(pose[:, GEOMETRY:]) & ~is_posed((pose - old)[:, :GEOMETRY])), pose, old)
+            pose = torch.where(part & (misfit(*gaps, band) <= bar)[:, None], new, pose)
+        return pose
 
     def _suits_scene(self, old: Tensor, new: Tensor, frame: Tensor, scene: Scene) -> Tensor:
         """A world that scrolls fits a moved prediction, but its still parts then fit the scene worse."""

@@ -15,7 +15,7 @@ from visual_foresight.core.scaling import reduction_for, shrunk
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.camera import timing
 from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND, Alignment, is_posed
-from visual_foresight.defences.foresight.camera.appearance import is_smooth
+from visual_foresight.defences.foresight.camera.appearance import WIDE, is_smooth
 from visual_foresight.defences.foresight.camera.norms import CONCERNS, Norms, scene_of
 from visual_foresight.defences.foresight.camera.optics import Pose
 from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY, DelayTest, Predict, ReplayTest
@@ -162,6 +162,11 @@ class CameraCheck:
         return is_posed(self.pose.flatten(1))
 
     @cached_property
+    def is_known(self) -> Tensor:
+        """Whether calibration saw the scene. In another, the predictor's errors can favour any delay."""
+        return torch.stack([each.outside.float().mean((1, 2, 3)) for each in self.aligned], dim=1).amax(1) <= WIDE
+
+    @cached_property
     def looks_ahead(self) -> Tensor:
         furthest = self.norms.horizon * self.norms.looks_ahead
         return (self.timeline.delay > 0) & (self.timeline.delay + self.stalled.amax(1) <= furthest)
@@ -183,7 +188,8 @@ class CameraCheck:
     def lateness(self, restored: Tensor) -> Tensor:
         """This frame's evidence for the likeliest other delay. It is for attackers, who follow its gradient."""
         step = restored, self.timeline.prediction, self.timeline.frames, self.actions
-        return (4 * timing.preferences(self.predict, self.factor, *step)[0]).logsumexp(1)
+        evidence = (4 * timing.preferences(self.predict, self.factor, *step)[0]).logsumexp(1)
+        return evidence.masked_fill(~self.is_known, -torch.inf)
 
     def memory(self, present: Tensor) -> CameraState:
         """The next state, but for the tests that take further predictions."""
@@ -213,8 +219,10 @@ class CameraCheck:
             return delays.after(self.predict, self.factor, step, delay, age, is_off)
 
         step = restored.detach(), timeline.prediction.detach(), timeline.frames.detach(), self.actions
-        inputs = before.delays, timeline.delay, self.age, surprised, *step
-        delays = only_for(self.is_new & (self.age > 0), test, inputs, before.delays)
+        is_known = self.is_known
+        delays = DelayTest(before.delays.rivals * is_known[:, None], before.delays.unrelated * is_known)
+        inputs = delays, timeline.delay, self.age, surprised, *step
+        delays = only_for(self.is_new & (self.age > 0) & is_known, test, inputs, delays)
         hinted = (before.other_delay * (timeline.leaning > CLEAR) - 1)[:, None]
         is_hinted = hinted == torch.arange(LONGEST_DELAY + 1, device=hinted.device)
         delays = delays._replace(rivals=delays.rivals + HEAD_START * is_hinted)
