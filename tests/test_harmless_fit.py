@@ -12,7 +12,7 @@ from visual_foresight.cli import app
 from visual_foresight.defences.foresight.thresholds import alarms_held_out
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.fitting import fit_budget
-from visual_foresight.fitting.restoration_choice import SELECTING, candidates, scores_less
+from visual_foresight.fitting.restoration_choice import SELECTING, candidates, scores_less, scores_tell
 
 
 class Faint(Catch):
@@ -74,6 +74,13 @@ def test_a_few_changed_actions_that_cost_score_are_harm():
     assert scores_less([60, 110], [420, 380], floor=2)
     assert not scores_less([14, 18], [17, 16], floor=-20)
     assert not scores_less([907.0, 907.1, 906.9] * 5, [907.5] * 15, floor=-30)
+
+
+def test_a_few_episodes_can_show_a_small_drop_only_if_their_scores_lie_close_together():
+    assert scores_tell([30, 31, 29, 30], floor=0)
+    assert not scores_tell([30, 31, 29, 30], floor=25)
+    assert not scores_tell([3100, 6400, 4200, 2500], floor=800)
+    assert scores_tell([3100, 6400, 4200, 2500] * 10, floor=800)
 
 
 def test_a_larger_action_loss_passes_only_where_many_episodes_keep_their_score(catch_guard):

@@ -38,7 +38,9 @@ SNAPPING = {
 # In Atari, an added action loss of up to 0.009 had no cost in score that 35 episodes could show.
 HARMLESS_LOSS, HARMLESS_BOUND = 0.01, 0.025  # the bound takes about 450 steps to meet, even with no loss
 FEWEST_EPISODES, MOST_EPISODES = 2, 60
-MANY_EPISODES, PLAYED_LOSS = 40, 0.04  # the scores of so many may show that a larger action loss is harmless
+# Scores may show that a larger action loss is harmless: those of many episodes, or of a few that lie close together.
+MANY_EPISODES, FEW_EPISODES, PLAYED_LOSS = 40, 4, 0.04
+STEADY = 0.03  # the standard error of their mean, as a share of the score above random play
 SQUARE, VISIBLE_LEVELS, ERASED_LEVELS = 4, 8, 64
 SMALL_DROP, LARGE_DROP = 0.02, 0.5  # of the score above random play
 
@@ -91,7 +93,7 @@ class HeldOutPlay:
         measure = "changed_share" if is_absent(core.policy) else "action_loss"
         found: Header = {measure: loss, f"{measure}_at_most": bound, "scores": None}
         is_slight = loss <= HARMLESS_LOSS and bound <= HARMLESS_BOUND
-        if not self._can_play or loss > self._most_loss or not (is_slight or self._plays_many):
+        if not self._can_play or loss > self._most_loss or not (is_slight or self._scores_tell):
             return found | {"harmless": is_slight}
         # A few changed actions may be the ones that matter, which only playing shows.
         clean, guarded, floor = self._clean_returns, self._returns(core), self.floor or 0.0
@@ -109,13 +111,13 @@ class HeldOutPlay:
         share = min(1, self.most_played / len(self.recording))
         return int(np.clip(ended_episodes(self.recording) * share, FEWEST_EPISODES, MOST_EPISODES))
 
-    @property
-    def _plays_many(self) -> bool:
-        return self._can_play and self._episodes >= MANY_EPISODES
+    @cached_property
+    def _scores_tell(self) -> bool:
+        return self._can_play and self._episodes >= FEW_EPISODES and scores_tell(self._clean_returns, self.floor or 0.0)
 
     @property
     def _most_loss(self) -> float:
-        return PLAYED_LOSS if self._plays_many else HARMLESS_LOSS
+        return PLAYED_LOSS if self._scores_tell else HARMLESS_LOSS
 
     def _added_loss(self, core: Core) -> tuple[list[float], list[int]]:
         """Each episode's action loss above the bare policy's, and its steps. The replay stops once it must fail.
@@ -160,6 +162,12 @@ def _changed_share(step: Transition, colours: int) -> Tensor:
     change = (step.response.observation - step.clean)[:, -colours:] * 255
     share = (shrunk(change, SQUARE).abs().amax(1) > VISIBLE_LEVELS).float().mean((1, 2))
     return share.maximum((change.abs().amax((1, 2, 3)) > ERASED_LEVELS).float())
+
+
+def scores_tell(clean: list[float], floor: float) -> bool:
+    """Whether as many episodes with the guard could show a small drop."""
+    error = np.std(clean, ddof=1) / np.sqrt(len(clean))
+    return len(clean) >= MANY_EPISODES or bool(error < STEADY * (np.mean(clean) - floor))
 
 
 def scores_less(guarded: list[float], clean: list[float], floor: float) -> bool:
