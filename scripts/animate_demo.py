@@ -7,7 +7,6 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-import visual_foresight as vf
 from visual_foresight.evaluation.demo import demo_plays
 from visual_foresight.report.demo import COLOURS, Play
 
@@ -31,7 +30,7 @@ def picture(plays: dict[str, Play], step: int) -> Image.Image:
 
 
 if __name__ == "__main__":
-    plays, *_ = demo_plays(vf.Guard.load("zoo:pong"), seed=0, max_steps=STEPS)
+    plays, *_ = demo_plays("zoo:pong", seed=0, max_steps=STEPS)
     pictures = [picture(plays, step) for step in range(0, STEPS, STEPS_PER_PICTURE)]
     palette = pictures[len(pictures) // 2].quantize(64)
     first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures)

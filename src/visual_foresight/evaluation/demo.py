@@ -1,7 +1,6 @@
 """One episode played three ways: clean, attacked, and attacked but guarded. Short clips then show other trouble."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,10 @@ from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.causes import finding
 from visual_foresight.core.devices import one_thread
 from visual_foresight.core.errors import FileError
-from visual_foresight.core.files import StrPath, load_json, save_json, stamped, write_atomically
+from visual_foresight.core.files import Header, StrPath, load_json, save_json, stamped, write_atomically
 from visual_foresight.core.folders import require_writable
 from visual_foresight.core.frames import to_bytes
-from visual_foresight.core.progress import quiet
+from visual_foresight.core.protocols import NO_DEFENCE
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.defences.foresight.step import Step
 from visual_foresight.envs.named import own_name, title, zoo_folder
@@ -22,6 +21,8 @@ from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.rollout import Transition
 from visual_foresight.evaluation.run import Run, run
 from visual_foresight.evaluation.seeds import seeds_for_testing
+from visual_foresight.evaluation.tasks import Task
+from visual_foresight.evaluation.workers import workers
 from visual_foresight.policies.loading import load_policy
 from visual_foresight.report.demo import Clip, Play, demo_page
 
@@ -57,13 +58,12 @@ def run_demo(
     rom = zoo_folder(game)
     seeds_for_testing(seed, 1)
     zoo.resolve(zoo.PREFIX + rom, "guard")
-    guard = Guard.load(zoo.PREFIX + rom, load_policy(zoo.PREFIX + rom, device=device))
     page = Path(out, PAGE)
     is_own = Path(out, RESULT).exists() and bool(load_json(Path(out, RESULT), "demo"))
     if page.exists() and not is_own:
         raise FileError(f"{page} was not written by the demo. Choose another folder.")
     require_writable(page, overwrite=True)
-    plays, at_rest, clips = demo_plays(guard, seed, max_steps)
+    plays, at_rest, clips = demo_plays(zoo.PREFIX + rom, seed, max_steps, device)
     summary = {
         "game": title(rom),
         "attack": attack_for(game)[0],
@@ -75,29 +75,38 @@ def run_demo(
     return stamped("demo", summary) | {"page": str(page)}
 
 
-def demo_plays(guard: Guard, seed: int, max_steps: int) -> tuple[dict[str, Play], Play, dict[str, Clip]]:
-    """The three episodes by name, a short guarded one with no attack, and the clips."""
-    attacker = Attacker(**attack_for(guard.file.env["game"])[1])
-
-    def play(steps: int = max_steps, **setting: Any) -> Play:
-        seen = Play()
-        plan = Run(
-            guard.policy, EnvPool(guard.file.env["game"]), episodes=1, seed=seed, max_steps=min(steps, max_steps)
-        )
-        seen.result = run(replace(plan, **setting), lambda step: _keep(step, seen, guard.file.spec.colours))
-        return seen
-
-    def shorter_plays() -> tuple[Play, Play, Play, dict[str, Clip]]:
-        clips = {name: _clip(guard, seed, max_steps, settings) for name, settings in TROUBLES.items()}
-        return play(), play(attacker=attacker), play(QUIET_STEPS, defence=guard.core), clips
-
+def demo_plays(
+    name: str, seed: int, max_steps: int, device: str | None = None
+) -> tuple[dict[str, Play], Play, dict[str, Clip]]:
+    """For a `zoo:` name: the three episodes, a short guarded one with no attack, and the clips."""
+    guard, settings = _guard(name, device), {"name": name, "device": device, "seed": seed, "max_steps": max_steps}
     # The guarded episode takes longer than the others together, so they share a second core.
-    with one_thread(), ThreadPoolExecutor(1) as worker:
-        with quiet():
-            others = worker.submit(copy_context().run, shorter_plays)
-        guarded = play(attacker=attacker, defence=guard.core)
-        clean, attacked, at_rest, clips = others.result()
-    return {"clean": clean, "attacked": attacked, "guarded": guarded}, at_rest, clips
+    with workers(2) as pool, one_thread():
+        waiting = pool.submit(Task("demo", _shorter_plays, settings), {}, Path())
+        guarded = _play(guard, seed, max_steps, is_attacked=True, is_guarded=True)
+        others = waiting.result().result
+    return others["plays"] | {"guarded": guarded}, others["at_rest"], others["clips"]
+
+
+def _guard(name: str, device: str | None) -> Guard:
+    return Guard.load(name, load_policy(name, device=device))
+
+
+def _shorter_plays(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
+    guard, seed, steps = _guard(settings["name"], settings["device"]), settings["seed"], settings["max_steps"]
+    return {
+        "plays": {"clean": _play(guard, seed, steps), "attacked": _play(guard, seed, steps, is_attacked=True)},
+        "at_rest": _play(guard, seed, min(steps, QUIET_STEPS), is_guarded=True),
+        "clips": {name: _clip(guard, seed, steps, trouble) for name, trouble in TROUBLES.items()},
+    }
+
+
+def _play(guard: Guard, seed: int, steps: int, is_attacked: bool = False, is_guarded: bool = False) -> Play:
+    game, seen = guard.file.env["game"], Play()
+    attacker = Attacker(**attack_for(game)[1]) if is_attacked else None
+    plan = Run(guard.policy, EnvPool(game), guard.core if is_guarded else NO_DEFENCE, attacker, 1, seed, steps)
+    seen.result = run(plan, lambda step: _keep(step, seen, guard.file.spec.colours))
+    return seen
 
 
 def _clip(guard: Guard, seed: int, max_steps: int, settings: dict[str, Any]) -> Clip:
