@@ -19,6 +19,7 @@ def audited(tmp_path_factory, catch_guard_file):
     return foresight(*command, "--jobs", 1), early, out
 
 
+@pytest.mark.slow
 def test_a_killed_audit_keeps_its_cells(audited):
     summary, early, out = audited
     assert {path: path.stat().st_mtime_ns for path in early} == early
@@ -26,6 +27,7 @@ def test_a_killed_audit_keeps_its_cells(audited):
     assert summary["failures"] == []
 
 
+@pytest.mark.slow
 def test_the_headline_is_the_lowest_return_of_the_bounded_attacks(audited, catch_policy, catch_guard_file):
     summary = audited[0]
     rows = [row for row in summary["screening"]["rows"] if row["eps"] and row["defence"] == "default"]
@@ -49,6 +51,7 @@ def test_the_headline_is_the_lowest_return_of_the_bounded_attacks(audited, catch
     assert (row["returns"], row["action_loss"]) == (again["returns"], again["action_loss"])
 
 
+@pytest.mark.slow
 def test_the_page_says_that_it_is_a_screening_and_can_be_drawn_again(audited, tmp_path):
     page = (audited[2] / "audit.html").read_text()
     assert all(
@@ -66,6 +69,7 @@ def test_in_a_browser_the_page_leads_with_the_worst_case(audited):
         assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 2
 
 
+@pytest.mark.slow
 def test_the_audit_of_another_guard_is_not_overwritten(audited, tmp_path, catch_policy, catch_guard_file):
     vf.calibrate(catch_policy, CATCH[-1], catch_guard_file, steps=20).save(tmp_path / "other.guard")
     with pytest.raises(vf.ForesightError, match="another policy or guard"):
@@ -84,6 +88,7 @@ def test_a_weak_attacker_fails_the_checks():
     assert any("not converged" in check["detail"] for check in checks)
 
 
+@pytest.mark.slow
 def test_the_report_says_whose_gradients_look_masked(catch_policy, tmp_path):
     defences = {"reversed": lambda obs: 2 * obs.detach() - obs, "rounded": lambda obs: (obs * 255).round() / 255}
     defences["honest"] = lambda obs: obs * 0.99
@@ -94,6 +99,7 @@ def test_the_report_says_whose_gradients_look_masked(catch_policy, tmp_path):
     assert all(row["action_loss"] > 0.9 for row in report["leaderboard"])
 
 
+@pytest.mark.slow
 def test_a_threat_holds_the_attacks_that_stayed_inside_it(audited):
     rows = [row for row in audited[0]["screening"]["rows"] if row["defence"] == "none"]
     inside = {
@@ -104,6 +110,7 @@ def test_a_threat_holds_the_attacks_that_stayed_inside_it(audited):
     assert "fgsm" in inside["L2 1"]
 
 
+@pytest.mark.slow
 def test_every_defence_faces_every_attack_that_applies_to_it(audited):
     faced = {}
     for row in audited[0]["screening"]["rows"]:
@@ -113,12 +120,14 @@ def test_every_defence_faces_every_attack_that_applies_to_it(audited):
     assert {check["defence"] for check in audited[0]["checks"]} == set(faced)
 
 
+@pytest.mark.slow
 def test_a_baseline_is_not_told_epsilon(audited, tmp_path):
     quick = [*SMALL, "--only", "noise", "--jobs", 1]
     other = foresight("audit", *CATCH, "--out", tmp_path, "--eps", "32/255", *quick)
     assert other["defences"] == audited[0]["defences"][:3]
 
 
+@pytest.mark.slow
 def test_a_policy_without_gradients_is_not_called_robust(tmp_path, catch_guard_file):
     (tmp_path / "mine.py").write_text(
         "import support\n\ndef policy():\n    return lambda x: support.CatchPolicy()(x).detach()\n"
@@ -145,6 +154,7 @@ def test_a_full_audit_scores_its_worst_attacks_on_fresh_games(tmp_path, catch_gu
     assert any("more iterations" in check["claim"] for check in summary["checks"])
 
 
+@pytest.mark.slow
 def test_no_figure_stands_for_an_attack_that_did_not_run(audited):
     """The episodes are over before the first burst."""
     assert all(row["settings"]["attacked_steps"] for row in audited[0]["screening"]["rows"])

@@ -73,6 +73,7 @@ def test_a_fault_is_named_measured_and_undone_until_it_ends(guard, frames, pong_
         assert (calm.cause, calm.size, calm.message, calm.misfit, calm.incident) == (None, None, None, None, False)
 
 
+@pytest.mark.slow
 def test_a_camera_that_moved_before_the_episode_or_drifts_slowly_is_found(guard, frames, pong_play):
     early = replay(guard, with_fault(frames[:20], moved(3, -2), onset=0), pong_play[1])
     assert (early[-1].size["down"], early[-1].size["right"]) == (3, -2)
@@ -157,6 +158,7 @@ def test_a_pause_of_the_world_is_no_delay(guard, frames, pong_play):
     assert "delay" not in {each.cause for each in decisions}
 
 
+@pytest.mark.slow
 def test_a_scene_that_the_predictor_never_saw_is_neither_late_nor_replayed():
     guard, env, frames, actions = vf.Guard.load("zoo:seaquest"), vf.make_atari("Seaquest"), [], []
     obs, _ = env.reset(seed=0)
@@ -168,6 +170,7 @@ def test_a_scene_that_the_predictor_never_saw_is_neither_late_nor_replayed():
     assert {each.cause for each in decisions[40:]} == {"unfamiliar"}
 
 
+@pytest.mark.slow
 def test_a_loop_is_a_replay_though_the_policy_repeats_its_actions(guard):
     steps = END + int(guard.core.preset.norms.replay)  # rallies repeat too, so a loop must outlast those of clean play
     result, seen = played(guard, vf.Attacker("replayed", size=30, start=ONSET), steps)
@@ -175,11 +178,13 @@ def test_a_loop_is_a_replay_though_the_policy_repeats_its_actions(guard):
     assert measured(seen[-1], "steps") == [30, 30]
 
 
+@pytest.mark.slow
 def test_frames_of_other_play_are_a_replay(guard, frames):
     decisions = replay(guard, frames, np.random.default_rng(0).integers(6, size=len(frames)))
     assert "picture ignores the actions; not corrected" in {each.message for each in decisions}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "size"), HARMLESS)
 def test_a_harmless_change_pages_no_one_and_an_attack_on_top_of_it_does(guard, name, size):
     harmless = vf.Attacker(name, size=size)
@@ -197,6 +202,7 @@ def test_a_harmless_change_pages_no_one_and_an_attack_on_top_of_it_does(guard, n
     assert info["cause_size"]["pixels"] > 5000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("attack", "eps"), [("nudge", "16/255"), ("hurry", "16/255"), ("glare", "8/255")])
 def test_a_bounded_attack_cannot_move_a_sound_frame_or_make_the_guard_run_ahead(guard, attack, eps):
     for transition in played(guard, vf.Attacker(attack, eps), 70, episodes=1)[1]:
@@ -211,6 +217,7 @@ def test_an_exposure_does_not_come_in_on_the_back_of_a_blur_that_was_refused():
     assert not any(each.response.state.camera.pose.any() for each in seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("attack", "cause"), [("nudge", "shift"), ("hurry", "delay")])
 def test_with_no_bound_those_attacks_do_mislead_it(guard, attack, cause):
     assert cause in played(guard, vf.Attacker(attack, "255/255", start=30), 130, episodes=1)[0]["causes"]["steps"]
@@ -225,6 +232,7 @@ def test_a_world_that_scrolls_or_turns_is_no_fault_and_a_shift_in_it_is_one(env)
     assert measured(seen[-1], "right") == pytest.approx([-3, -3], abs=0.2)
 
 
+@pytest.mark.slow
 def test_the_onnx_runtime_names_and_repairs_as_torch_does(guard, frames, pong_play):
     faulty = with_fault(frames, lambda frame: lit(gain=0.8)(moved(1.5, -2)(frame)), 40, 60)
     faulty = [*faulty[:80], None, None, *faulty[80:110]]
@@ -266,6 +274,7 @@ def test_a_scan_gives_each_incident_its_cause(frames, pong_play, tmp_path):
     assert (tmp_path / "out/scores.csv").read_text().splitlines()[ONSET + 5].endswith(",shift")
 
 
+@pytest.mark.slow
 def test_with_no_policy_a_change_is_judged_by_its_size(frames, pong_play):
     guard, rng = vf.calibrate(None, "Pong", "zoo:pong", steps=1500), np.random.default_rng(0)
 
@@ -288,6 +297,7 @@ class NoisyCatch(Catch):
         return (super()._draw() + self.np_random.normal(0, 3, (1, 18, 22))).round().clip(0, 255).astype(np.uint8)
 
 
+@pytest.mark.slow
 def test_fit_learns_the_noise_that_a_camera_has_by_itself(catch_policy):
     guard = vf.fit(catch_policy, NoisyCatch, steps=3000, rate=0.02)
     assert guard.core.preset.norms.noise == pytest.approx([3], abs=1)

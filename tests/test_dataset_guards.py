@@ -29,6 +29,7 @@ def scores(folder):
         return [(int(row["episode"]), float(row["score"])) for row in csv.DictReader(file)]
 
 
+@pytest.mark.slow
 def test_a_guard_from_a_dataset_steps_on_full_frames_as_it_scans(tmp_path):
     folder = write_v2(tmp_path / "arm", {index: enlarged(arm(index, wrist=True)) for index in range(6)})
     v2_video(folder, 0).unlink()

@@ -57,6 +57,7 @@ def test_the_tables_hold_every_episode_and_incident(faulty):
     assert foresight("info", folder / "scan.json")["incidents"] == found["incidents"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["delay", "shift", "lighting", "patch", "noise", "blur"])
 def test_a_fault_that_began_between_episodes_is_found(tmp_path, fault):
     episodes = {index: played(index, fault if index in (7, 9) else None, onset=0) for index in INDICES[:10]}
@@ -95,6 +96,7 @@ def test_a_camera_that_moves_with_the_robot_raises_only_true_incidents(tmp_path)
     assert causes(found) == [(7, "frozen")]
 
 
+@pytest.mark.slow
 def test_swapped_cameras_are_named(tmp_path):
     episodes = {index: played(index) for index in INDICES[:8]}
     for index, each in episodes.items():
@@ -108,6 +110,7 @@ def test_swapped_cameras_are_named(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_episodes_outside_the_sample_and_long_ones_are_judged_too(tmp_path, monkeypatch):
     monkeypatch.setattr(scan, "SAMPLED_TAKES", 8)
     monkeypatch.setattr(scan, "LONGEST_TAKE", STEPS // 2)
@@ -117,6 +120,7 @@ def test_episodes_outside_the_sample_and_long_ones_are_judged_too(tmp_path, monk
     assert (found["incidents"][0]["first_step"], found["incidents"][0]["last_step"]) == (ONSET, STEPS - 1)
 
 
+@pytest.mark.slow
 def test_strict_fails_a_pipeline_on_a_flaw_and_the_rest_is_still_scanned(tmp_path):
     folder = write_v2(tmp_path / "robot", {index: played(index) for index in INDICES[:6]})
     v2_video(folder, 5).unlink()

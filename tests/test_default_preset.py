@@ -35,6 +35,7 @@ def restored(guard, observations, actions):
     return np.array([decision.observation for decision in decisions], int), decisions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [1, 8, 20])
 def test_noise_is_taken_out_without_being_told_its_size(guard, pong_play, levels):
     observations, actions = pong_play
@@ -44,6 +45,7 @@ def test_noise_is_taken_out_without_being_told_its_size(guard, pong_play, levels
     assert decisions[10].incident == (levels > 1)  # the least of them is harmless
 
 
+@pytest.mark.slow
 def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, snapping, pong_play):
     observations, actions = pong_play
     spotted = np.array(observations)
@@ -54,6 +56,7 @@ def test_a_perturbation_too_sparse_to_count_as_noise_is_taken_out_too(guard, sna
     assert all(decision.alarm for decision in decisions[60:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["frozen", "fgsm", "brightness", "blur", "shift"])
 def test_an_incident_opens_promptly_in_a_burst_and_closes_before_the_next(pong, guard, attack):
     transitions, attacker = [], vf.Attacker(attack, burst=40)
@@ -72,6 +75,7 @@ def test_older_planes_of_a_delivered_stack_never_reach_the_policy(guard, pong_pl
     assert np.array_equal(restored(guard, forged, actions)[0], restored(guard, observations[:40], actions)[0])
 
 
+@pytest.mark.slow
 def test_it_follows_a_surprise_at_once_and_never_locks_on(guard, snapping, pong_play):
     observations, actions = pong_play
     jumped = np.array(observations[:100] + [obs.transpose(0, 2, 1) for obs in observations[100:]])
@@ -162,6 +166,7 @@ def harm_aware_and_unaware(pong, guard):
     return (harm(pong, guard, vf.Attacker("pgd", "8/255", steps=4, aware=knows)) for knows in (True, False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defence", ["the guard", "dead_band:8"])
 def test_an_attacker_who_knows_the_restoration_does_more_harm(pong, guard, defence):
     aware, unaware = harm_aware_and_unaware(
@@ -173,6 +178,7 @@ def test_an_attacker_who_knows_the_restoration_does_more_harm(pong, guard, defen
     assert aware.mean() > unaware.mean()
 
 
+@pytest.mark.slow
 def test_an_attacker_who_knows_the_paper_preset_forces_the_worst_action_no_less_often(pong, pong_guard):
     aware, unaware = harm_aware_and_unaware(pong, pong_guard)
     assert (aware > 0).sum() >= (unaware > 0).sum() > 0
@@ -184,6 +190,7 @@ def test_an_aware_step_from_the_clean_frame_has_a_gradient_on_snapped_pixels(pon
     assert (transition.delivered != transition.clean)[0, -1].float().mean() > 0.9
 
 
+@pytest.mark.slow
 def test_an_unbounded_attacker_defeats_the_guard(pong, guard):
     assert harm(pong, guard, vf.Attacker("pgd", "255/255", steps=4, aware=True)).mean() > 0
 

@@ -238,6 +238,7 @@ def two_cameras(episodes, seed):
     return seen | {"actions": actions.reshape(-1), "episode_length": 16}
 
 
+@pytest.mark.slow
 def test_a_guard_is_fitted_on_a_log_alone_and_finds_a_fault_in_one_camera(tmp_path):
     np.savez(tmp_path / "clean.npz", **two_cameras(100, 0))
     guard = vf.fit(None, log=tmp_path / "clean.npz", steps=1200, rate=0.02)

@@ -37,6 +37,7 @@ def test_the_policy_gets_every_entry(policy):
     assert [played(TwoCameras(), policy.act, seed)[2] for seed in range(4)] == [1] * 4
 
 
+@pytest.mark.slow
 def test_an_observation_comes_back_as_it_was_given(guard):
     guard.reset()
     obs = TwoCameras().reset(seed=0)[0] | {"note": "unknown to the guard"}
@@ -55,6 +56,7 @@ def test_an_observation_comes_back_as_it_was_given(guard):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attacked", [None, *CAMERAS])
 def test_each_camera_is_attacked_and_guarded(policy, guard, attacked):
     attacker = vf.Attacker("fgsm", "4/255", objective="worst", camera=attacked and f"pixels.{attacked}")
@@ -78,12 +80,14 @@ def test_an_unknown_camera_is_named(policy):
         vf.evaluate(policy, TwoCameras, attacker=vf.Attacker("noise", camera="bal"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CAMERAS)
 def test_one_frozen_camera_opens_an_incident(policy, guard, name):
     frozen = vf.Attacker("frozen", camera=f"pixels.{name}")
     assert vf.evaluate(policy, TwoCameras, guard=guard, attacker=frozen, episodes=3)["guard"]["incidents"] == 3
 
 
+@pytest.mark.slow
 def test_a_lost_camera_does_not_blind_the_other(guard):
     guard.reset()
     first, other = (TwoCameras().reset(seed=seed)[0] for seed in (0, 1))
@@ -98,6 +102,7 @@ def test_a_lost_camera_does_not_blind_the_other(guard):
     assert np.array_equal(lost.observation["wiring"], other["wiring"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -111,6 +116,7 @@ def test_a_wrong_entry_is_named(guard, change, cause):
         guard.step(change(TwoCameras().reset(seed=0)[0]))
 
 
+@pytest.mark.slow
 def test_a_vector_env_is_wrapped(policy, guard):
     envs = gym.vector.SyncVectorEnv([TwoCameras] * 2)
     envs = vf.guard_env(vf.attack_env(envs, policy, vf.Attacker("noise", "6/255"), guard=guard), guard)
@@ -122,6 +128,7 @@ def test_a_vector_env_is_wrapped(policy, guard):
     assert np.mean(obs["pixels"]["ball"] == 40) > 0.95
 
 
+@pytest.mark.slow
 def test_an_export_and_the_onnx_runtime_take_each_entry(policy, guard, tmp_path):
     export(guard, tmp_path / "a.onnx")
     session, fast = onnxruntime.InferenceSession(tmp_path / "a.onnx"), vf.Guard(guard.file, policy, runtime="onnx")
@@ -155,6 +162,7 @@ def test_a_defence_gets_the_dict_or_each_camera(policy):
         vf.check_defence(lambda obs: obs["wrist"], policy, TwoCameras)
 
 
+@pytest.mark.slow
 def test_every_standard_attack_runs_on_several_cameras(policy, guard):
     report = vf.audit(policy, TwoCameras, guard=guard, skip_paper=True, episodes=1, max_steps=3, attack_steps=1, jobs=1)
     assert not report["failures"]

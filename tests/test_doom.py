@@ -83,6 +83,7 @@ def test_unknown_actions_are_refused(env, action):
         env.step(action)
 
 
+@pytest.mark.slow
 def test_interleaved_envs_do_not_affect_each_other(env):
     with ExitStack() as stack:
         envs = [stack.enter_context(DoomEnv()) for _ in range(16)]

@@ -25,6 +25,7 @@ def test_epsilon_0_or_ratio_0_gives_the_clean_game_exactly(pong, pong_policy):
     assert games_played(pong, pong_policy, attacker=vf.Attacker("fgsm", "8/255")) != clean
 
 
+@pytest.mark.slow
 def test_a_game_depends_on_its_seed_and_not_on_the_batch(pong, pong_policy, pong_guard):
     def noise(context):
         rng_of = [state.rng for state in context.states]
@@ -36,6 +37,7 @@ def test_a_game_depends_on_its_seed_and_not_on_the_batch(pong, pong_policy, pong
     assert len(set(together.values())) == 3
 
 
+@pytest.mark.slow
 def test_evaluate_agrees_with_a_users_own_loop(catch_policy, catch_guard_file):
     guard, env, returns, alarms = vf.Guard.load(catch_guard_file, catch_policy), Catch(), [], 0
     for seed in range(5, 25):
@@ -57,6 +59,7 @@ def test_random_play_is_the_floor(catch_policy):
     assert vf.evaluate(catch_policy, Catch(), episodes=30, explore=1)["mean_return"] < 0.3
 
 
+@pytest.mark.slow
 def test_in_the_detection_setting_the_agent_takes_its_clean_actions(catch_policy, catch_guard_file):
     setting = {
         "guard": vf.Guard.load(catch_guard_file, catch_policy),
@@ -88,6 +91,7 @@ def test_the_interval_has_the_width_that_theory_gives():
     assert statistics.interval([3]) is None
 
 
+@pytest.mark.slow
 def test_the_command_marks_cut_games_and_repeats_itself():
     command = ["evaluate", "--policy", "zoo:pong", "--env", "Pong", "--guard", "zoo:pong", "--sticky", 0.25]
     command += ["--attack", "fgsm", "--eps", 0.003, "--ratio", 0.5, "--episodes", 2, "--max-steps", 60]

@@ -26,6 +26,7 @@ def test_other_peoples_actors_beat_random_play(name):
     assert min(played) > max(random)
 
 
+@pytest.mark.slow
 def test_the_own_agent_script_attacks_through_the_guard(tmp_path):
     weights = own_agent["Actor"](6).state_dict() | {"base.critic_linear.bias": torch.zeros(1)}
     save_file(weights, tmp_path / "actor.safetensors")

@@ -12,6 +12,7 @@ from visual_foresight.export.onnx_file import export
 ExportedGuard = runpy.run_path(ROOT / "examples/run_exported.py")["ExportedGuard"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_each_step_of_the_onnx_runtime_is_the_plain_one(pong_policy, pong_play, preset):
     """From the same state, since a prediction that rounds the other way sets two histories a gray level apart."""
@@ -42,6 +43,7 @@ def test_each_step_of_the_onnx_runtime_is_the_plain_one(pong_policy, pong_play, 
     assert preset == "paper" or incidents > 30
 
 
+@pytest.mark.slow
 def test_batches_colours_and_continuous_actions(steered_guard, tmp_path):
     env, observations, plain = Steered(), [], []
     obs, _ = env.reset(seed=0)

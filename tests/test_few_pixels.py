@@ -20,6 +20,7 @@ def test_it_moves_as_many_pixels_as_asked_and_no_more(pong_policy, pong_play, su
     assert levels.unique().tolist() == [0, 16]
 
 
+@pytest.mark.slow
 def test_it_gets_through_a_guard_that_only_snaps_and_not_through_the_shipped_one(pong_policy, pong):
     def action_loss(attack, source=ARCHIVES / "pong-compact.guard"):
         guard, attacker = vf.Guard.load(source, pong_policy), vf.Attacker(attack, "16/255", objective="worst")

@@ -27,6 +27,7 @@ def test_evidence_that_is_nearly_always_zero_does_not_blind_the_rest():
     assert scores_of(np.array([[1.5, 0]]), preset) > preset.threshold
 
 
+@pytest.mark.slow
 def test_fresh_games_keep_to_the_calibrated_rate(catch_policy, catch_guard_file):
     guard = vf.Guard.load(catch_guard_file, catch_policy)
     assert guard.core.preset.calibration["supported"]
@@ -39,6 +40,7 @@ def test_calibration_does_not_promise_what_its_data_cannot_support(catch_policy,
     assert found["rate_at_most"] > 0.01
 
 
+@pytest.mark.slow
 def test_the_same_seed_and_steps_give_the_same_guard(catch_policy):
     stream = torch.get_rng_state()
     first, again, other = (vf.fit(catch_policy, Catch(), steps=200, seed=seed) for seed in (1, 1, 2))
@@ -48,11 +50,13 @@ def test_the_same_seed_and_steps_give_the_same_guard(catch_policy):
     assert torch.equal(torch.get_rng_state(), stream)
 
 
+@pytest.mark.slow
 def test_fit_records_with_the_exploration_asked_for(catch_policy):
     recorded = vf.fit(catch_policy, Catch, steps=100, explore=0).file.training["recording"]
     assert (recorded["explore"], recorded["mean_score"]) == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::visual_foresight.ForesightWarning")
 @pytest.mark.parametrize("step_seconds", [0.01, 0.3])
 def test_fit_keeps_to_its_minutes_and_uses_them(catch_policy, monkeypatch, step_seconds):
@@ -91,6 +95,7 @@ def test_the_guard_file_states_the_threats_that_it_was_tried_against(catch_guard
     assert losses["linf", "8/255"]["guarded"] < losses["linf", "8/255"]["bare"] / 2
 
 
+@pytest.mark.slow
 def test_the_verdict_says_when_the_guard_had_too_little_data(catch_policy):
     guard = vf.fit(catch_policy, Catch, steps=100)
     assert [problem.split()[1] for problem in guard.verdict["problems"]] == ["predictor", "had", "actions"]
@@ -115,6 +120,7 @@ def test_a_policy_that_divides_by_255_twice_gets_warnings(capsys):
     assert "and random play" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_shipped_predictor_is_reused_for_another_policy(pong, pong_guard):
     module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4 * 84 * 84, 6))
     guard = vf.fit(vf.load_policy(module, output="q_values"), pong, predictor="zoo:pong", steps=100)
@@ -151,6 +157,7 @@ def test_training_calibration_and_test_seeds_are_apart():
         seeds_for_testing(10**8, 10)
 
 
+@pytest.mark.slow
 def test_the_fit_command_goes_on_after_a_kill_and_overwrites_nothing(tmp_path):
     out, work = tmp_path / "pong.guard", tmp_path / "pong.guard.work"
     command = ["fit", "--policy", "zoo:pong", "--env", "Pong", "--out", out, "--steps", 200]
@@ -163,6 +170,7 @@ def test_the_fit_command_goes_on_after_a_kill_and_overwrites_nothing(tmp_path):
         foresight(*command)
 
 
+@pytest.mark.slow
 def test_the_calibrate_command_stores_its_settings(tmp_path):
     settings = ["--distance", "chi2", "--temperature", 0.5, "--predicted-frames", "all", "--steps", 40]
     out = tmp_path / "chi2.guard"

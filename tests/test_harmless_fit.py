@@ -32,6 +32,7 @@ def policy_for(env):
     return vf.load_policy(CatchPolicy(200 / env.contrast), output="logits")
 
 
+@pytest.mark.slow
 def test_faint_sprites_get_a_weaker_restoration_and_keep_their_score(tmp_path):
     vf.fit(policy_for(Faint), Faint, steps=200).save(tmp_path / "g")
     guard = vf.Guard.load(tmp_path / "g", policy_for(Faint))
@@ -43,6 +44,7 @@ def test_faint_sprites_get_a_weaker_restoration_and_keep_their_score(tmp_path):
     assert vf.evaluate(guard.policy, Faint, guard=guard, episodes=40)["mean_return"] == 1
 
 
+@pytest.mark.slow
 def test_a_guard_that_can_only_watch_says_so_everywhere_and_keeps_its_work(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(
@@ -98,6 +100,7 @@ def test_too_few_held_out_steps_show_nothing_to_be_harmless(tmp_path, catch_guar
         assert vf.fit(catch_policy, log=tmp_path, predictor=catch_guard_file, steps=100).core.preset.only_watches
 
 
+@pytest.mark.slow
 def test_no_rate_is_claimed_from_episodes_that_never_ended(pong):
     guard = vf.fit("zoo:pong", pong, predictor="zoo:pong", steps=100)
     assert guard.verdict["restoration"]["restores"] in SELECTING
@@ -123,6 +126,7 @@ class Flickering(Catch):
         return super().reset(**settings)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::visual_foresight.ForesightWarning")
 def test_a_threshold_that_held_out_play_refutes_is_set_again(catch_guard_file, catch_policy):
     guard = vf.fit(catch_policy, Flickering, predictor=catch_guard_file, steps=300, rate=0.02)

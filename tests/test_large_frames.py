@@ -32,6 +32,7 @@ def test_a_guard_learns_from_reduced_frames_and_hands_back_the_callers_size(tmp_
     assert np.mean(errors) < 0.5  # so the texture, which a reduced frame cannot hold, is kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 def test_a_full_size_recording_makes_a_guard_for_640x480(tmp_path, runtime):
     env = partial(Large, 480, 640, length=6)

@@ -7,6 +7,7 @@ import sys
 import zipfile
 
 import numpy as np
+import pytest
 import safetensors.torch
 from support import CATCH
 
@@ -45,6 +46,7 @@ def npy(shape, data=b""):
     return buffer.getvalue() + data
 
 
+@pytest.mark.slow
 def test_files_past_the_limits_are_refused_under_a_memory_cap(tmp_path, catch_guard_file):
     header, tensors = files.load_tensors(catch_guard_file)
 

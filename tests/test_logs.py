@@ -95,6 +95,7 @@ def test_a_scan_finds_an_attack_and_overwrites_nothing(tmp_path, catch_policy, c
         scan(log, catch_guard_file, tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_our_own_recording_is_scanned_and_fitted_on(tmp_path, catch_policy, catch_guard_file):
     recording = record(catch_policy, Catch(), tmp_path / "frames", Budget(2000))
     assert scan(recording.folder, catch_guard_file, tmp_path / "out")["steps"] == 2000
@@ -106,6 +107,7 @@ def test_our_own_recording_is_scanned_and_fitted_on(tmp_path, catch_policy, catc
     assert fitted["next"].startswith("foresight scan")
 
 
+@pytest.mark.slow
 def test_a_guard_from_a_log_of_continuous_actions_runs_in_the_env(tmp_path, steered_guard):
     policy, space = steered_guard.policy, Steered().action_space
     games = episodes(policy, 12, Steered())

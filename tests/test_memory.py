@@ -31,6 +31,7 @@ def noisy(obs, rng):
     return (obs + rng.choice([-6, 6], obs.shape)).clip(0, 255).astype(np.uint8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_the_memory_holds_only_what_the_guard_let_through(guard, preset, runtime):
@@ -78,6 +79,7 @@ def test_the_wrappers_play_as_evaluate_does(guard):
     assert np.array_equal(seen, [(each.response.observation[0] * 255).round() for each in steps])
 
 
+@pytest.mark.slow
 def test_an_export_carries_the_policys_state(guard, tmp_path):
     export(guard, tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
@@ -94,6 +96,7 @@ def test_an_export_carries_the_policys_state(guard, tmp_path):
             given["executed"] = found["action"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POLICIES)
 def test_fit_and_audit_take_a_policy_with_a_state(name):
     policy = POLICIES[name]()

@@ -94,6 +94,7 @@ def test_strategic_timing_attacks_the_steps_with_most_at_stake(pong, pong_policy
     assert action_gaps[attacked].min() > np.median(action_gaps[~attacked])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_stealth_does_harm_and_stays_under_the_threshold(pong, pong_policy, preset):
     setting = {
@@ -117,6 +118,7 @@ def test_stealth_does_harm_and_stays_under_the_threshold(pong, pong_policy, pres
     assert stealthy[0] > clean[0] + 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["poison", "plant"])
 def test_attacks_on_the_history_turn_the_prediction_against_the_policy(pong, pong_guard, name):
     """The guard here always acts on its prediction, which an attack on this step alone cannot reach."""

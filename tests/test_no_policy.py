@@ -18,6 +18,7 @@ def path(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 def test_it_checks_and_repairs_frames_for_any_controller(path, catch_policy, runtime):
     guard, rng = vf.Guard.load(path, runtime=runtime), np.random.default_rng(0)
@@ -36,6 +37,7 @@ def test_it_checks_and_repairs_frames_for_any_controller(path, catch_policy, run
         assert {(each.action, each.outputs) for each in decisions} == {(None, None)}
 
 
+@pytest.mark.slow
 def test_it_needs_the_action_that_was_taken(path):
     guard, obs = vf.Guard.load(path), Catch().reset(seed=0)[0]
     guard.step(obs)
@@ -44,6 +46,7 @@ def test_it_needs_the_action_that_was_taken(path):
     assert guard.step(obs, executed=1).action is None
 
 
+@pytest.mark.slow
 def test_it_serves_a_policy_in_a_loop_a_wrapper_and_an_audit(path, catch_policy):
     attacker, guard = vf.Attacker("fgsm", "8/255"), vf.Guard.load(path)
     assert vf.evaluate(catch_policy, Catch, attacker=attacker)["mean_return"] <= 0.3
@@ -58,6 +61,7 @@ def test_it_serves_a_policy_in_a_loop_a_wrapper_and_an_audit(path, catch_policy)
         assert (report["failures"], len(report["leaderboard"])) == ([], 2)
 
 
+@pytest.mark.slow
 def test_its_export_gives_no_action(path, tmp_path):
     foresight("export", "--guard", path, "--out", tmp_path / "a.onnx")
     outputs = {each.name for each in onnxruntime.InferenceSession(tmp_path / "a.onnx").get_outputs()}
@@ -65,6 +69,7 @@ def test_its_export_gives_no_action(path, tmp_path):
     assert not {"action", "outputs"} & outputs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Steered, TwoCameras])
 def test_it_fits_continuous_actions_and_several_cameras(env):
     guard = vf.fit(None, env, steps=200)

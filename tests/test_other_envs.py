@@ -55,6 +55,7 @@ def test_frames_equal_the_original_wrappers_over_lost_lives(game, name, pipeline
         lost_lives += info["new_stack"]
 
 
+@pytest.mark.slow
 def test_a_new_stack_restarts_the_guard_and_ends_a_recorded_stretch(tmp_path):
     policy = vf.load_policy(lambda batch: batch.new_tensor([0, 0, 0, 1.0]).expand(len(batch), 4), output="logits")
     pool = EnvPool("Breakout", preprocessing="sb3")
@@ -124,6 +125,7 @@ def test_an_episode_that_never_ends_hits_the_cap(catch_policy):
     assert vf.evaluate(catch_policy, Endless, episodes=1, max_steps=30)["cut"] == [True]
 
 
+@pytest.mark.slow
 def test_continuous_actions_from_fit_to_attack(steered_guard):
     policy, errors = steered_guard.policy, steered_guard.file.training["held_out"]
     assert errors["mse"] < errors["wrong_actions_mse"] / 1.5
@@ -141,6 +143,7 @@ def test_continuous_actions_from_fit_to_attack(steered_guard):
         steered_guard.step(obs, executed=1)
 
 
+@pytest.mark.slow
 def test_continuous_scores_are_l1_over_the_action_range(steered_guard):
     first, second = (steered_guard.policy.meaning.bounds.new_tensor([each]) for each in ([0, 5], [9, 4]))
     distance = steered_guard.file.presets["paper"].detector.between(steered_guard.policy, first, second)
@@ -163,6 +166,7 @@ def test_the_noisy_camera_adds_its_noise_once_and_by_the_seed(catch_policy):
     assert np.array_equal(noisy, seen(3))
 
 
+@pytest.mark.slow
 def test_a_guard_fitted_for_noise_is_quiet_on_it_and_sees_an_attack(catch_policy, catch_guard_file):
     guard = vf.calibrate(catch_policy, Catch, catch_guard_file, noise=3, steps=600, rate=0.02)
     assert guard.file.env["noise"] == 3

@@ -229,6 +229,7 @@ def test_a_threat_holds_the_attacks_of_smaller_ones(catch_policy):
     assert large["action_loss"] == small["action_loss"] > 0.3
 
 
+@pytest.mark.slow
 def test_an_edited_defence_alone_is_measured_again(catch_policy, tmp_path):
     def audited(reach):
         defences = {"mine": lambda x: torch.where((x - 40 / 255).abs() < reach / 255, 40 / 255, x)}
@@ -273,6 +274,7 @@ def parts(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_several_policies_and_users_parts_in_workers_as_in_one_process(parts, tmp_path, catch_guard_file):
     parts = [*parts, "--guard", catch_guard_file, "--skip-paper"]
     alone, shared = (foresight(*parts, "--out", tmp_path / f"{jobs}", "--jobs", jobs) for jobs in (1, 2))

@@ -53,6 +53,7 @@ def test_later_steps_are_predicted_from_earlier_predictions():
     assert error == pytest.approx((1**2 + 3**2 + 6**2) / 3)
 
 
+@pytest.mark.slow
 def test_the_papers_network_trains_and_becomes_a_guard(tmp_path, pong_recording, pong_policy, pong):
     run = foresight(
         "train-predictor", "--recording", pong_recording.folder, "--out", tmp_path, "--kind", "paper", "--steps", 3
@@ -62,6 +63,7 @@ def test_the_papers_network_trains_and_becomes_a_guard(tmp_path, pong_recording,
     assert 0 < vf.calibrate(pong_policy, pong, run["predictor"], steps=20).file.presets["paper"].threshold < 2
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_as_one_that_never_stopped(tmp_path, catch_policy):
     recording = record(catch_policy, Catch(), tmp_path / "recording", Budget(400))
 
@@ -89,6 +91,7 @@ def test_a_run_that_diverges_stops_and_keeps_its_checkpoint(tmp_path, catch_poli
     assert all(each.isfinite().all() for each in load_tensors(tmp_path / "run/checkpoint.safetensors")[1].values())
 
 
+@pytest.mark.slow
 def test_hardening_teaches_the_corrector_to_undo_noise(tmp_path):
     """The predictor stays untrained, so that no sprite is predicted. Sprites of one pixel would give no shade away."""
     env = rearranged(Catch(), lambda stack: stack.repeat(4, 1).repeat(4, 2))

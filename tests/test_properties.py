@@ -33,6 +33,7 @@ def played(stream, seed):
         yield observations, first, [action for _, action in row]
 
 
+@pytest.mark.slow
 @PRESETS
 @SEEDED
 @given(stream=STREAMS, seed=st.integers(0, 99))
@@ -53,6 +54,7 @@ def test_batched_equals_single_and_every_action_is_valid(catch_guard, preset, st
             assert (alone.score == np.inf) == (obs is None or not obs.max() <= 1)
 
 
+@pytest.mark.slow
 @PRESETS
 @SEEDED
 @given(stream=STREAMS, seed=st.integers(0, 99), threshold=st.floats(0.01, 100))

@@ -48,6 +48,7 @@ def test_the_share_of_random_actions(tmp_path, catch_policy, explore, changed):
     assert np.mean(greedy != recording.steps["action"]) == pytest.approx(changed, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_killed_recording_goes_on(tmp_path):
     command = ["record", "--policy", "zoo:pong", "--env", "Pong", "--out", tmp_path, "--max-steps", 40]
     kill_when(lambda: (tmp_path / "recording.json").exists() and Recording.open(tmp_path).episodes, *command)

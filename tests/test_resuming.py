@@ -76,6 +76,7 @@ def test_an_agent_does_not_go_on_as_if_from_other_weights(tmp_path):
         foresight(*command)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["settings.py", "pay.txt"])
 def test_an_audit_knows_what_its_factories_import_and_read(tmp_path, changed):
     """The imported module changes something that a short run does not show."""
@@ -101,6 +102,7 @@ def test_an_audit_knows_what_its_factories_import_and_read(tmp_path, changed):
     assert fingerprint() != before
 
 
+@pytest.mark.slow
 def test_a_cell_is_known_by_the_code_and_not_the_version_alone(tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("*.safetensors"))
     code = "from visual_foresight.evaluation.tasks import Task; print(Task('', print, {}).key)"
@@ -135,6 +137,7 @@ def test_a_recording_of_the_users_own_is_neither_extended_nor_removed(tmp_path):
     assert len(recording.open(recording.folder)) == 60
 
 
+@pytest.mark.slow
 def test_fit_keeps_an_input_that_a_killed_fit_left(tmp_path, catch_guard_file):
     recording = record(catcher(), Catch, tmp_path / "g.work/recording", Budget(3000)).folder
     (tmp_path / "g.work" / WORK_MARK).write_text("predictor recording")
@@ -145,6 +148,7 @@ def test_fit_keeps_an_input_that_a_killed_fit_left(tmp_path, catch_guard_file):
     assert listed(recording) == before
 
 
+@pytest.mark.slow
 def test_pages_replace_no_file_of_the_users(tmp_path):
     shutil.unpack_archive(ROOT / "tests/released/formats-1.tar.xz", tmp_path, filter="data")
     out = tmp_path / "paper"

@@ -59,6 +59,7 @@ def test_q_values_are_not_sampled():
         vf.evaluate("zoo:pong", "Pong", sample=True)
 
 
+@pytest.mark.slow
 def test_a_guard_samples_as_it_was_fitted(catch_guard_file, tmp_path):
     vf.fit(logits(fixed), Catch, predictor=catch_guard_file, steps=100, sample=True).save(tmp_path / "a.guard")
     obs = Catch().reset(seed=0)[0]
@@ -76,6 +77,7 @@ def test_a_guard_samples_as_it_was_fitted(catch_guard_file, tmp_path):
         export(vf.Guard.load(tmp_path / "a.guard", logits(fixed)), tmp_path / "a.onnx")
 
 
+@pytest.mark.slow
 def test_the_commands_sample(tmp_path):
     assert foresight("evaluate", *CATCH, "--sample", "--episodes", 1)["actions"] == "sampled"
     quick = ["--only", "noise", "--episodes", 1, "--max-steps", 3, "--jobs", 1, "--out", tmp_path]

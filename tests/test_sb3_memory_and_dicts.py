@@ -203,6 +203,7 @@ def guarded(tmp_path_factory):
     return model, folder / "model.zip", folder / "model.guard"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 @pytest.mark.parametrize("is_live", [False, True])
 def test_a_monitoring_guard_gives_sb3s_outputs(guarded, is_live, runtime):
@@ -217,6 +218,7 @@ def test_a_monitoring_guard_gives_sb3s_outputs(guarded, is_live, runtime):
         assert decision.action == action
 
 
+@pytest.mark.slow
 def test_sb3s_own_loop_runs_in_a_guarded_vec_env(guarded):
     model, path, file = guarded
     guard, played = vf.Guard.load(file, vf.load_policy(path, device="cpu"), monitor=True), []

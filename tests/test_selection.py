@@ -58,6 +58,7 @@ def with_patch(step, obs):
     return obs
 
 
+@pytest.mark.slow
 def test_a_patch_of_any_brightness_is_rejected_which_a_snap_alone_cannot_do(guard, policy, predictor):
     def error(guard):
         return np.mean([np.abs(each.observation[-1] - true)[PATCH[1:]] for true, each in played(guard, with_patch)])
@@ -67,12 +68,14 @@ def test_a_patch_of_any_brightness_is_rejected_which_a_snap_alone_cannot_do(guar
     assert error(guard) < 5 < 50 < error(vf.calibrate(policy, world, predictor, steps=50, presets=snapping))
 
 
+@pytest.mark.slow
 def test_a_rejected_patch_is_named_and_opens_an_incident(guard):
     last = list(played(guard, with_patch, steps=14))[-1][1]
     assert (last.cause, last.incident) == ("patch", True)
     assert last.message.endswith("; corrected")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_ball_that_jumps_is_let_in_within_two_steps(guard, seed):
     env = world()
@@ -86,6 +89,7 @@ def test_a_ball_that_jumps_is_let_in_within_two_steps(guard, seed):
     assert np.abs(guard.step(obs).observation[-1] - obs[-1].astype(int)).max() <= 34
 
 
+@pytest.mark.slow
 def test_a_new_scene_is_let_in_at_once(guard):
     def with_wall(step, obs):
         if step >= 4:
@@ -96,6 +100,7 @@ def test_a_new_scene_is_let_in_at_once(guard):
     assert np.abs(decisions[-1].observation[-1, 4:30, :14] - 150.0).max() <= 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_offset_within_the_bound_cannot_be_used_to_double_a_perturbation(guard, sign):
     def glare(step, obs):
@@ -108,6 +113,7 @@ def test_an_offset_within_the_bound_cannot_be_used_to_double_a_perturbation(guar
         assert (decision.observation[-1] == true)[true == 40].mean() > 0.99
 
 
+@pytest.mark.slow
 def test_the_doubt_is_where_the_errors_are(predictor, recording):
     network, windows = load_predictor(predictor)[0], split(recording)[1]
     batch = windows.batch(windows.spread(100), network.history, 1, torch.device("cpu"))
@@ -127,6 +133,7 @@ def test_the_flow_copies_pixels_that_no_training_showed(recording):
     assert torch.allclose(moved[0, 0, 1:, :-2], frames[0, -1, :-1, 2:], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_can_start_from_another_predictor(predictor, recording, tmp_path):
     def run(name, *init):
         return foresight(
@@ -137,6 +144,7 @@ def test_a_run_can_start_from_another_predictor(predictor, recording, tmp_path):
     assert warm["held_out"]["mse"] < cold["held_out"]["mse"] / 2
 
 
+@pytest.mark.slow
 def test_info_advises_a_new_fit_only_for_a_guard_that_cannot_reject(guard, policy, recording, tmp_path):
     compact = train_predictor(recording, tmp_path / "run", Budget(2), kind="compact")["predictor"]
     vf.calibrate(policy, world, compact, steps=50).save(tmp_path / "compact")

@@ -66,6 +66,7 @@ def test_a_snapshot_of_a_predictor_joins_the_policy_on_its_device(pong_guard):
     assert detectors.detector("paper", 1.0, predictor=snapshot).initial_state(1).frames.is_meta
 
 
+@pytest.mark.slow
 def test_a_defence_whose_softmax_saturates_is_warmed_until_it_can_alarm(pong_guard):
     detectors = Detectors(pong_guard, None)
     calibration, cold = study_training.Calibration(detectors, EnvPool("Pong", 0.25), 1000), 1e-3
@@ -92,6 +93,7 @@ def test_every_dropout_agent_gets_the_same_updates_for_its_steps(game, tmp_path)
     assert load_agent(tmp_path / "agent.safetensors")[1]["training"]["settings"]["games"] == 12
 
 
+@pytest.mark.slow
 def test_figure_7_measures_every_snapshot_on_the_same_frames(tmp_path):
     settings = {"game": "Pong", "kind": "compact", "updates": 8, "recorded_steps": 900, "snapshots": True}
     made = study_training.network(settings, {"policy": zoo.resolve("zoo:pong", "agent")}, tmp_path)

@@ -35,6 +35,7 @@ def test_an_attack_gives_the_same_result_in_any_mode(mode, attack, pong):
     assert measured(mode) == usual
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::visual_foresight.ForesightWarning")
 @pytest.mark.parametrize("mode", MODES, ids=IDS)
 def test_fit_and_the_wrappers_give_the_same_in_any_mode(mode):

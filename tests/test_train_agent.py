@@ -23,6 +23,7 @@ def weights(folder):
     return load_tensors(folder / "checkpoint.safetensors")[1]["online.hidden.weight"]
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_agent_and_each_run_gets_its_own(tmp_path):
     runs = foresight(*command(tmp_path / "both", "--steps", 80, "--runs", 2))["runs"]
     foresight(*command(tmp_path / "again", "--steps", 80, "--seed", 1))
@@ -32,6 +33,7 @@ def test_a_seed_fixes_the_agent_and_each_run_gets_its_own(tmp_path):
     assert vf.load_policy(runs[0]["agent"]).network.actions == 6
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path):
     def checkpoint_steps():
         path = tmp_path / "checkpoint.safetensors"

@@ -122,6 +122,7 @@ def test_a_skip_of_four_fits_whoever_does_it(pong_guard):
     play(vf.guard_env(env, pong_guard))
 
 
+@pytest.mark.slow
 def test_a_guard_fitted_on_another_skip_keeps_to_it(pong_policy):
     guard = vf.fit(pong_policy, lambda: gymnasiums(skip=2), predictor="zoo:pong", steps=100)
     play(vf.guard_env(gymnasiums(skip=2), guard))

@@ -26,6 +26,7 @@ def users_loop(env, policy, seed):
     return reward, infos
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrange", [lambda obs: obs, lambda obs: obs.transpose(1, 2, 0)])
 @pytest.mark.parametrize("aware", [False, True])
 def test_a_users_own_loop_gives_what_evaluate_does(catch_policy, guard, arrange, aware):
@@ -47,6 +48,7 @@ def test_the_attack_alone_hurts_and_the_guard_mends_it(catch_policy, guard):
     assert scores[0] <= 2 < 7 <= scores[1]
 
 
+@pytest.mark.slow
 def test_continuous_actions(steered_guard):
     attacker = vf.Attacker("fgsm", "2/255", aware=True)
     env = vf.guard_env(vf.attack_env(Steered(), steered_guard.policy, attacker, guard=steered_guard), steered_guard)

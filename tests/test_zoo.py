@@ -31,6 +31,7 @@ def test_the_pong_predictor_beats_the_last_frame_on_fresh_play_and_uses_its_acti
     assert errors["mse"] < errors["wrong_actions_mse"] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["Pong", "Seaquest", "Freeway", "ChopperCommand", "MsPacman"])
 def test_the_demo_of_each_game_shows_the_guard_undoing_the_attack(game, tmp_path):
     plays = foresight("demo", game, "--out", tmp_path, "--max-steps", 120)["plays"]
@@ -59,6 +60,7 @@ def test_the_freeway_agent_beats_always_pressing_up():
     assert 15 < up < 28 <= agent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Arm", "Doom"])
 def test_the_demo_of_arm_and_doom_shows_an_attack_that_hurts_and_is_noticed(env, tmp_path):
     plays = foresight("demo", env, "--out", tmp_path, "--max-steps", 25)["plays"]
