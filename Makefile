@@ -19,7 +19,7 @@ test: $(VENV)/.installed-dev
 
 # Needs Chromium or Chrome on the PATH, and for the Ray cluster, Linux with `unshare` and `ip`.
 test-slow: $(VENV)/.installed-dev
-	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -m slow
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest -m slow --numprocesses 2 --dist loadfile
 
 # Needs a GPU, and a CUDA build of torch.
 test-cuda: $(VENV)/.installed-dev
@@ -29,9 +29,12 @@ test-cuda: $(VENV)/.installed-dev
 # The audits that docs/results.md shows.
 ATTACKS := auto "auto patch" "auto l2" "auto l0" held
 FAULTS := "shift 2" "rotation 2" "gain 0.6" "brightness 30" "delayed 2" "stalling 5" "camera_noise 8"
+SIZES := --eps 8/255 --eps 16/255
 STEPS := 200
 audit-pong: STEPS := 250
 audit-ms_pacman audit-seaquest: STEPS := 160
+audit-arm: SIZES += --eps 4/255 --eps 12/255
+audit-arm audit-doom: SIZES += --full --attack-steps 5 --horizon 2000 --seed 100
 
 audits: $(addprefix audit-,pong freeway ms_pacman seaquest chopper_command arm doom)
 	$(BIN)/python benchmarks/tables.py
@@ -39,7 +42,7 @@ audits: $(addprefix audit-,pong freeway ms_pacman seaquest chopper_command arm d
 audit-%: $(VENV)/.installed-dev
 	set -e; for name in $(ATTACKS) $(FAULTS); do set -- "$$@" --only "$$name"; done; \
 	$(BIN)/foresight audit --policy zoo:$* --env $* --guard zoo:$* --skip-paper "$$@" \
-	  --eps 8/255 --eps 16/255 --episodes 3 --max-steps $(STEPS) --out runs/audit-$*
+	  $(SIZES) --episodes 3 --max-steps $(STEPS) --out runs/audit-$*
 	$(BIN)/python benchmarks/shipped.py $* runs/audit-$*/audit.json
 
 lint: $(VENV)/.installed-dev

@@ -1,14 +1,15 @@
 """The tables that come from the audits of the shipped guards."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from formatting import table
-from shipped import ENVS, audited, card, selecting
+from formatting import points, table
+from shipped import ENVS, audited, card
 
 from visual_foresight.core.files import Header
 from visual_foresight.report.audit_figures import TITLES
-from visual_foresight.report.leaderboard import threat_of, threats
+from visual_foresight.report.leaderboard import interval, leaderboard, threat_of, threats
 
 THREATS: dict[str, tuple[str, str | None]] = {
     "Every pixel, by 8/255": ("auto", "8/255"),
@@ -29,9 +30,9 @@ FAULTS = {
 BASELINES = ("dead_band", "gray_levels")
 
 
-def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str], envs: Sequence[str] = ENVS) -> str:
-    rows = ([label, *(cell(env, label) for env in envs)] for label in labels)
-    return table([heading, *(card(env)["game"] for env in envs)], rows)
+def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str]) -> str:
+    rows = ([label, *(cell(env, label) for env in ENVS)] for label in labels)
+    return table([heading, *(card(env)["game"] for env in ENVS)], rows)
 
 
 def _rows(env: str) -> dict[tuple[str, str, str | None], Header]:
@@ -56,6 +57,50 @@ def headline() -> str:
     return _by_env("Action loss, bare → **guarded**", ["No attack", *THREATS], cell)
 
 
+def _kept(retention: float, bounds: Sequence[Any] | None = None) -> str:
+    within = "" if not bounds or bounds[0] is None else " ({:.0%} to {:.0%})".format(*bounds)
+    return f"{retention:.0%}{within}".replace("-0%", "0%")
+
+
+def _whole_episodes(env: str) -> Iterator[list[str]]:
+    stage, found = audited(env)["headline"], defaultdict[str, Header](dict)
+    bare, guarded, random = (stage["clean"][name] for name in ("none", "default", "random"))
+    best = max(stage["clean"][name]["retention"] for name in BASELINES)
+    scores = (
+        f"**{card(env)['game']}**, no attack: {points(bare['mean_return'])}, random {points(random['mean_return'])}"
+    )
+    kept = _kept(guarded["retention"], interval(guarded, stage))
+    yield [scores, _kept(1), _kept(best), kept, f"{guarded['action_loss']['mean']:.2f}", _with_incident(guarded)]
+    for row in leaderboard(audited(env)):
+        found[row["threat"]][row["defence"]] = row
+    for threat, rows in found.items():
+        ours, best = rows["default"], max(rows[name]["retention"] for name in BASELINES)
+        key = "default", ours["attack"], ours["attack_eps"]
+        (played,) = (row for row in stage["rows"] if (row["defence"], row["attack"], row["eps"]) == key)
+        kept = _kept(ours["retention"], (ours["retention_low"], ours["retention_high"]))
+        figures = _kept(rows["none"]["retention"]), _kept(best), kept, f"{ours['action_loss']:.2f}"
+        yield [threat + ", attack too weak" * ours["too_weak"], *figures, _with_incident(played)]
+
+
+def _with_incident(row: Header) -> str:
+    if not row["attack"]:
+        return f"{row['incidents']} incidents"
+    waits = row["causes"]["incident_after"]
+    return f"{sum(each is not None for each in waits)} of {len(waits)}"
+
+
+def whole_episodes() -> str:
+    heading = [
+        "Retention",
+        "No defence",
+        "Better baseline",
+        "The guard",
+        "Its action loss",
+        "Episodes with an incident",
+    ]
+    return table(heading, (row for env in ENVS if audited(env)["headline"] for row in _whole_episodes(env)))
+
+
 def baselines() -> str:
     def cell(env: str, threat: str) -> str:
         return f"{min(_loss(env, each, threat) for each in BASELINES):.2f}"
@@ -65,10 +110,9 @@ def baselines() -> str:
 
 def incidents() -> str:
     def cell(env: str, threat: str) -> str:
-        waits = _rows(env)["default", *THREATS[threat]]["causes"]["incident_after"]
-        return f"{sum(each is not None for each in waits)} of {len(waits)}"
+        return _with_incident(_rows(env)["default", *THREATS[threat]])
 
-    return _by_env("Episodes with an incident", THREATS, cell, selecting())
+    return _by_env("Episodes with an incident", THREATS, cell)
 
 
 def faults() -> str:
@@ -77,8 +121,7 @@ def faults() -> str:
         cause = next(iter(guarded["causes"]["steps"]), "unnamed")
         return f"{bare['action_loss']['mean']:.2f} → {guarded['action_loss']['mean']:.2f}, {cause}"
 
-    envs = [env for env in ENVS if all(("none", each, None) in _rows(env) for each in FAULTS.values())]
-    return _by_env("Action loss, and the usual cause", FAULTS, cell, envs)
+    return _by_env("Action loss, and the usual cause", FAULTS, cell)
 
 
 def checks() -> str:

@@ -15,7 +15,7 @@ from visual_foresight.cli.info import describe
 from visual_foresight.core.files import Header, load_json, load_tensors, write_atomically
 
 GAMES, CLONED = ("chopper_command", "freeway", "ms_pacman", "pong", "seaquest"), ("arm", "doom")
-ENVS = ("pong", "ms_pacman", "seaquest", "arm", "freeway", "chopper_command", "doom")
+ENVS = ("pong", "freeway", "ms_pacman", "seaquest", "chopper_command", "arm", "doom")
 
 
 @cache

@@ -2,8 +2,7 @@
 
     python benchmarks/speed.py [NAME ...]
 
-Run it on idle cores. `predictor` (25 minutes), `large_fit`, `large_audit` and `long_run` (10 each) and `memory`
-(8 GB of disk) run only by name.
+Run it on idle cores. `large_fit`, `large_audit` and `long_run` take 10 minutes each, and run only by name.
 """
 
 import os
@@ -26,17 +25,14 @@ from visual_foresight.core.progress import quiet
 RESULTS = Path(__file__).parent.parent / "results/speed"
 BENCHMARKS: dict[str, Callable[[], Header]] = {
     "step": speed_guard.step,
-    "help": speed_guard.help_page,
     "bare_attack": speed_attacks.bare,
     "guarded_attack": speed_attacks.guarded,
     "dqn": speed_training.dqn,
-    "predictor": speed_training.predictor,
-    "memory": speed_training.memory,
     "large_fit": speed_large.large_fit,
     "large_audit": speed_large.large_audit,
     "long_run": speed_guard.long_run,
 }
-USUAL = ("step", "help", "bare_attack", "guarded_attack", "dqn")
+USUAL = ("step", "bare_attack", "guarded_attack", "dqn")
 
 
 def processor() -> str:

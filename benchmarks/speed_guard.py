@@ -1,7 +1,5 @@
-"""The time of one guarded step, and of the command's help."""
+"""The time of one guarded step, and the memory of many."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -74,14 +72,3 @@ def long_run() -> Header:
                 megabytes.append(psutil.Process().memory_info().rss / 1e6)
         figures |= {f"{runtime}_steps": steps, f"{runtime}_growth_mb": megabytes[1] - megabytes[0]}
     return figures
-
-
-def help_page() -> Header:
-    commands = {"help_seconds": ["-m", "visual_foresight", "--help"], "bare_python_seconds": ["-c", "pass"]}
-    times: dict[str, list[float]] = {name: [] for name in commands}
-    for _ in range(9):
-        for name, command in commands.items():
-            started = time.perf_counter()
-            subprocess.run([sys.executable, *command], check=True, capture_output=True)
-            times[name].append(time.perf_counter() - started)
-    return {name: float(np.median(each)) for name, each in times.items()}

@@ -1,4 +1,6 @@
-"""The table of docs/performance.md."""
+"""The tables of docs/performance.md."""
+
+from collections.abc import Iterable, Sequence
 
 from formatting import RESULTS, table
 
@@ -45,47 +47,23 @@ SPEED_ROWS = [
         "Stable-Baselines3: {sb3_steps_a_second:.0f}",
         "{ours_over_sb3:.1f}x faster",
     ),
-    (
-        "predictor",
-        "MSE after 10 minutes",
-        "{compact_mse:.1e}",
-        "The paper's network: {paper_mse:.1e}",
-        "{paper_over_compact:.0f}x lower",
-    ),
-    (
-        "memory",
-        "An update on a million frames",
-        "{batch_ms_1m:.0f} ms, {gigabytes:.1f} GB",
-        "On 100,000: {batch_ms_100k:.0f} ms",
-        "{large_over_small:.2f}x the time",
-    ),
-    (
-        "long_run",
-        "Growth of memory, on 16x16 frames",
-        "{onnx_growth_mb:.2f} MB in {onnx_steps:,} steps",
-        "With torch: {torch_growth_mb:.2f} MB in {torch_steps:,}",
-        "",
-    ),
-    (
-        "large_fit",
-        "Peak memory of `fit` at 224x224 RGB, 5,000 steps",
-        "{longer_fit_gb:.2f} GB",
-        "500 steps: {fit_gb:.2f} GB",
-        "",
-    ),
-    (
-        "large_audit",
-        "Of an audit there, with two attacks and 150 steps",
-        "{longer_audit_gb:.2f} GB",
-        "15 steps: {audit_gb:.2f} GB",
-        "",
-    ),
-    ("large_audit", "With the usual attacks and 2 steps", "{every_attack_gb:.2f} GB", "", ""),
-    ("help", "`foresight --help`", "{help_seconds:.2f} s", "Python alone: {bare_python_seconds:.2f} s", ""),
+]
+MEMORY_ROWS = [
+    ("large_fit", "`fit` at 224x224 RGB, peak", "{fit_gb:.2f} GB", "{longer_fit_gb:.2f} GB"),
+    ("large_audit", "An audit with two attacks at 224x224 RGB, peak", "{audit_gb:.2f} GB", "{longer_audit_gb:.2f} GB"),
+    ("large_audit", "The same with the usual attacks, peak", "{every_attack_gb:.2f} GB", ""),
+    ("long_run", "Growth over {onnx_steps:,} guarded steps, on 16x16 frames", "{onnx_growth_mb:.2f} MB", ""),
 ]
 
 
-def speed() -> str:
+def _filled(rows: Iterable[Sequence[str]]) -> list[list[str]]:
     stored = {path.stem: load_json(path, "result") for path in (RESULTS / "speed").glob("*.json")}
-    rows = [[cell.format(**stored[name]) for cell in cells] for name, *cells in SPEED_ROWS if name in stored]
-    return table(["Work", "Ours", "Against", "Ratio"], rows)
+    return [[cell.format(**stored[name]) for cell in cells] for name, *cells in rows]
+
+
+def speed() -> str:
+    return table(["Work", "Ours", "Against", "Ratio"], _filled(SPEED_ROWS))
+
+
+def memory() -> str:
+    return table(["Work", "Memory", "With ten times the steps"], _filled(MEMORY_ROWS))

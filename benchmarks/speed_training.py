@@ -1,18 +1,12 @@
-"""DQN steps a second, the predictors' error after equal time, and the memory of training on a large recording."""
+"""DQN steps a second, beside Stable-Baselines3."""
 
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-import psutil
-import torch
 
 from visual_foresight.core.files import Header
 from visual_foresight.core.progress import Budget
-from visual_foresight.evaluation.record import record
-from visual_foresight.fitting.predictor import Run, train_predictor
-from visual_foresight.logs.recording import Recording
 from visual_foresight.paper.agents.dqn import train_agent
 from visual_foresight.paper.agents.recipe import Recipe
 
@@ -43,42 +37,3 @@ def dqn() -> Header:
         theirs.append(DQN_STEPS / (time.perf_counter() - started))
     speeds = {"ours_steps_a_second": float(np.median(ours)), "sb3_steps_a_second": float(np.median(theirs))}
     return speeds | {"ours_over_sb3": float(np.median(ours) / np.median(theirs))}
-
-
-def predictor() -> Header:
-    with tempfile.TemporaryDirectory() as folder:
-        recording = record("zoo:pong", "Pong", Path(folder, "frames"), Budget(80_000))
-        errors = {
-            f"{kind}_mse": train_predictor(recording, Path(folder, kind), Budget(minutes=10), kind=kind)["held_out"][
-                "mse"
-            ]
-            for kind in ("compact", "paper")
-        }
-    return errors | {"paper_over_compact": errors["paper_mse"] / errors["compact_mse"]}
-
-
-def memory() -> Header:
-    """Real frames, repeated to fill each size. Memory is the process's own, without the file pages that it maps."""
-    with tempfile.TemporaryDirectory() as folder:
-        source = record("zoo:pong", "Pong", Path(folder, "source"), Budget(2000))
-        runs = {}
-        times: dict[int, list[float]] = {100_000: [], 1_000_000: []}
-        for size in times:
-            recording = Recording(Path(folder, str(size)), source.spec, source.settings)
-            while len(recording) < size:
-                recording.add_episode(0, list(source.frames), source.steps.tolist(), cut=True)
-            (out := Path(folder, f"run-{size}")).mkdir()
-            runs[size] = Run(recording, None, out, "compact", 0, torch.device("cpu"))
-        for _ in range(200):
-            for size, run in runs.items():
-                started = time.perf_counter()
-                run.update(0.1)
-                times[size].append(1000 * (time.perf_counter() - started))
-        used = psutil.Process().memory_info()
-    small, large = (float(np.median(each)) for each in times.values())
-    return {
-        "gigabytes": (used.rss - used.shared) / 1e9,
-        "batch_ms_100k": small,
-        "batch_ms_1m": large,
-        "large_over_small": large / small,
-    }
