@@ -45,10 +45,21 @@ def test_the_reference_lists_every_command_and_public_name():
     assert {*typer.main.get_command(app).commands, *vf.__all__} <= listed
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert links
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    pattern, pages = r"\]\((?!http)([^)#]*)#?([^)]*)\)", [*PAGES, ROOT / "CHANGELOG.md"]
+    links = [
+        (page.parent / path if path else page, anchor)
+        for page in pages
+        for path, anchor in re.findall(pattern, page.read_text())
+    ]
+    assert any(anchor for _, anchor in links)
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [(path.name, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
 
 
 @pytest.mark.slow
