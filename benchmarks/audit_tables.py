@@ -8,6 +8,7 @@ from formatting import points, table
 from shipped import ENVS, audited, card
 
 from visual_foresight.core.files import Header
+from visual_foresight.defences.baselines import BASELINES
 from visual_foresight.report.audit_figures import TITLES
 from visual_foresight.report.leaderboard import interval, leaderboard, threat_of, threats
 
@@ -27,7 +28,6 @@ FAULTS = {
     "Frozen for 5 steps in 50": "stalling 5",
     "Noise of 8 levels": "camera_noise 8",
 }
-BASELINES = ("dead_band", "gray_levels")
 
 
 def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str]) -> str:
