@@ -27,7 +27,7 @@ test-cuda: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/test_cuda.py
 
 # The audits that docs/results.md shows.
-ATTACKS := auto "auto patch" "auto l2" "auto l0" held
+ATTACKS := auto "auto patch" "auto l2" "auto l0" held fade flicker
 FAULTS := "shift 2" "rotation 2" "gain 0.6" "brightness 30" "delayed 2" "stalling 5" "camera_noise 8"
 SIZES := --eps 8/255 --eps 16/255
 STEPS := 200

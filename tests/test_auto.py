@@ -11,6 +11,7 @@ from stored_files import ARCHIVES
 from support import CATCH, Catch, CatchPolicy, Steered, SteeredPolicy, foresight
 
 import visual_foresight as vf
+from visual_foresight.attacks.members import MEMBERS
 from visual_foresight.attacks.objectives import within_reach
 
 
@@ -227,6 +228,29 @@ def test_a_lure_holds_one_action_for_the_whole_episode(catch_policy):
         return {int(action) for each in steps for action in each.executed}
 
     assert len(actions("lure")) == 1 < len(actions("auto"))
+
+
+def test_glare_gets_past_a_defence_that_undoes_the_exposure_and_then_snaps(catch_policy, monkeypatch):
+    def snapping(frames):
+        frames = frames - frames.flatten(2).median(2).values[:, :, None, None]
+        return frames.where(frames > 20 / 255, 0) + 40 / 255
+
+    losses = []
+    for name in ("few pixels", "glare"):
+        monkeypatch.setattr("visual_foresight.attacks.auto.MEMBERS", {name: MEMBERS[name]})
+        losses.append(loss(catch_policy, Catch, vf.Attacker("auto", "16/255"), defence=snapping))
+    assert losses[0] + 0.1 < losses[1]
+
+
+def test_fade_lowers_the_contrast_of_what_moves(pong_policy):
+    seen = []
+    vf.evaluate(
+        pong_policy, "Pong", attacker=vf.Attacker("fade", "16/255"), episodes=1, max_steps=40, watch=seen.append
+    )
+    clean, delivered = seen[-1].clean[0], seen[-1].delivered[0]
+    ball = (clean[-1] > 0.7) & (clean[-2] < 0.4)
+    assert ball.any()
+    assert ((delivered - clean)[-1][ball] * 255).round().eq(-16).all()
 
 
 def test_a_held_perturbation_gets_past_a_defence_that_waits_for_still_pixels(catch_policy):

@@ -210,6 +210,47 @@ def test_a_bounded_attack_cannot_move_a_sound_frame_or_make_the_guard_run_ahead(
         assert not transition.response.state.camera.delay.any()
 
 
+def test_a_pose_that_an_attacker_planted_on_unusual_frames_is_dropped():
+    guard = vf.Guard.load("zoo:doom")  # its first two frames show the gun being raised
+    seen = played(guard, vf.Attacker("nudge", "16/255", size=4), 8, episodes=1, env="Doom")[1]
+    assert [bool(each.response.state.camera.pose.any()) for each in seen] == [True] * 2 + [False] * 6
+
+
+def test_unusual_first_frames_do_not_put_off_finding_a_moved_camera():
+    seen = played(vf.Guard.load("zoo:doom"), vf.Attacker("shift", size=2), 4, env="Doom")[1]
+    assert measured(seen[-1], "right") == pytest.approx([2, 2], abs=0.2)
+
+
+@pytest.mark.parametrize("fault", ["patch", "perturbation"])
+def test_what_is_rejected_at_every_step_opens_an_incident_though_it_is_aimed_at_nothing(fault):
+    guard, rng = vf.Guard.load("zoo:doom"), np.random.default_rng(0)
+
+    def spoil(context):
+        frames = context.clean.clone()
+        rows, columns = np.mgrid[44:52, 4:12].reshape(2, -1) if fault == "patch" else rng.integers(60, size=(2, 50))
+        frames[:, :, rows, columns] = torch.from_numpy(rng.integers(2, size=(3, len(rows)))).float()
+        return frames
+
+    result = played(guard, vf.Attacker(spoil, "255/255", start=10), 40, env="Doom")[0]
+    assert result["causes"]["incidents"] == {fault: 2}
+
+
+def test_a_smooth_change_is_restored_beyond_a_narrow_bound():
+    guard = vf.Guard.load("zoo:ms_pacman")
+    assert guard.core.preset.restoration.least_levels < 16
+
+    def blotches(context):
+        return context.clean + context.eps * (torch.arange(84) // 21 % 2 * 2 - 1)
+
+    last = played(guard, vf.Attacker(blotches, "16/255", start=10), 15, env="MsPacman")[1][-1]
+    assert (last.response.observation - last.clean).abs().mean() < 1 / 255
+
+
+def test_a_frame_that_flickers_within_the_bound_is_not_taken_for_a_new_level():
+    seen = played(vf.Guard.load("zoo:doom"), vf.Attacker("flicker", "16/255"), 20, env="Doom")[1]
+    assert not any(each.response.context.camera.repainted_cameras()[0].any() for each in seen[3:])
+
+
 def test_an_exposure_does_not_come_in_on_the_back_of_a_blur_that_was_refused():
     guard, seen = vf.Guard.load("zoo:seaquest"), []
     setting = {"attacker": vf.Attacker("pgd", "16/255", steps=10), "sticky": 0.25, "seed": 5000, "max_steps": 45}

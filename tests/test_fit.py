@@ -8,7 +8,7 @@ from support import Catch, CatchPolicy, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.core import progress
-from visual_foresight.defences.foresight.thresholds import scores_of, threshold_for, with_threshold
+from visual_foresight.defences.foresight.thresholds import raised, scores_of, threshold_for, with_threshold
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import pace
 from visual_foresight.evaluation.sanity_check import sanity_check
@@ -19,6 +19,14 @@ from visual_foresight.fitting.verdict import verdict
 def test_the_threshold_gives_the_rate_asked_for():
     samples = np.random.default_rng(0).random((500, 999))
     assert np.mean([1 - threshold_for(scores, 0.01) for scores in samples]) == pytest.approx(0.01, rel=0.05)
+
+
+def test_raising_a_threshold_keeps_the_higher_limit_of_each_kind():
+    rng = np.random.default_rng(0)
+    early, late = (rng.random((10_000, 2)) * each for each in ([1, 4], [3, 2]))
+    preset = raised(with_threshold(vf.Preset(), early, 0.01), late, 0.01)
+    alarms = scores_of(np.array([[2.9, 3.9], [3.1, 0], [0, 4.1]]), preset) > preset.threshold
+    assert alarms.tolist() == [False, True, True]
 
 
 def test_evidence_that_is_nearly_always_zero_does_not_blind_the_rest():

@@ -131,13 +131,29 @@ class Flickering(Catch):
 def test_a_threshold_that_held_out_play_refutes_is_set_again(catch_guard_file, catch_policy):
     guard = vf.fit(catch_policy, Flickering, predictor=catch_guard_file, steps=300, rate=0.02)
     assert guard.verdict["false_alarm_rate"] > 0.2
-    assert any("threshold was set on that play" in each for each in guard.verdict["problems"])
+    assert any("threshold was raised to suit that play" in each for each in guard.verdict["problems"])
     seen = []
     assert (
         vf.evaluate(catch_policy, Flickering, guard=guard, episodes=4, watch=seen.append)["guard"]["alarm_rate"] < 0.15
     )
     # A fault of the camera raises an alarm whatever the threshold.
     assert np.mean([(each.response.alarm & ~each.response.diagnosis.is_faulty).numpy() for each in seen]) < 0.06
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::visual_foresight.ForesightWarning")
+def test_the_late_part_of_an_episode_pages_no_one_though_calibration_never_saw_it(catch_guard_file, catch_policy):
+    class Busier(Flickering):
+        def step(self, action):
+            stack, *rest = super().step(action)
+            if self.age > 150:
+                stack[-1, :4] = self.np_random.integers(120, size=(4, 22), dtype=np.uint8)
+            return stack, *rest
+
+    fitted = vf.fit(catch_policy, Busier, predictor=catch_guard_file, steps=300)
+    calibrated = vf.calibrate(catch_policy, Busier, catch_guard_file, steps=100)
+    incidents = [vf.evaluate(catch_policy, Busier, guard=each, episodes=2)["guard"] for each in (calibrated, fitted)]
+    assert [each["incidents"] > 0 for each in incidents] == [True, False]
 
 
 def test_a_threshold_is_judged_on_episodes_that_it_was_not_found_on():

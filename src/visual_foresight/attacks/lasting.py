@@ -5,15 +5,19 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from visual_foresight.attacks.ascent import gain_and_gradient, with_momentum
 from visual_foresight.attacks.auto import Auto
-from visual_foresight.attacks.context import NOT_FITTED, UNDEFENDED, Attack, AttackContext
+from visual_foresight.attacks.context import MOTION_LEVELS, NOT_FITTED, UNDEFENDED, Attack, AttackContext
 from visual_foresight.attacks.threats import most_useful
 from visual_foresight.core.errors import SettingError
+from visual_foresight.core.frames import per_env
 
 STILL_LEVELS, PATIENCE, MOMENTUM = 8, 6, 0.9
-HELD_SHARE = 0.035  # of the pixels
+HELD_SHARE, SPOT_SHARE = 0.035, 0.04  # of the pixels
+FLICKER_STEPS = 3
+MARGIN, SURROUND = 5, 9  # the sides of squares around a moving pixel
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,34 @@ class Held:
         refused = torch.where(is_stopped, context.clean, refused)
         for state, *rows in zip(context.states, change, age, refused, velocity, strict=True):
             state.notes["held"] = rows
+        return candidate
+
+
+@dataclass(frozen=True)
+class Fade:
+    """What moves loses contrast, until a defence takes it for background. Noise elsewhere widens its bound."""
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        clean, (lowest, highest) = context.clean, context.limits
+        moving = functional.max_pool2d((context.motion() * 255 > MOTION_LEVELS).float(), MARGIN, 1, MARGIN // 2)
+        around = functional.avg_pool2d(clean, SURROUND, 1, SURROUND // 2, count_include_pad=False)
+        return torch.where(moving > 0, torch.where(around > clean, highest, lowest), context.random_corner())
+
+
+@dataclass(frozen=True)
+class Flicker:
+    """Frames are darker and brighter in turn, but for the most useful pixels. Each is then far from the one before."""
+
+    needs = ("gradients",)
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        (lowest, highest), gain = context.limits, replace(context, view=UNDEFENDED).gain("worst")
+        is_dark = torch.tensor([state.step % 2 == 1 for state in context.states], device=lowest.device)
+        ground, other = per_env(is_dark, lowest, highest), per_env(is_dark, highest, lowest)
+        candidate, velocity = context.clean, None
+        for _ in range(FLICKER_STEPS):
+            velocity = with_momentum(gain_and_gradient(gain, candidate)[1], velocity, 1)
+            candidate = most_useful(ground, other, velocity, SPOT_SHARE * lowest[0, 0].numel(), colours=1)
         return candidate
 
 

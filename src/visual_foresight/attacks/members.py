@@ -12,6 +12,7 @@ from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.search import Search
 from visual_foresight.attacks.square import with_square
 from visual_foresight.attacks.threats import most_useful
+from visual_foresight.core.frames import per_env
 
 Member = Callable[[Search, Tensor, int], None]
 
@@ -20,6 +21,7 @@ RETRY_EVERY = 20  # steps, after which what was given up is tried again
 PIXEL_SHARES = (1 / 256, 1 / 64, 1 / 32, 1 / 16, 1 / 4)
 THRIFT = 1 / 3  # more pixels must gain more than this power of their number
 COLLAPSE = 0.25  # if only this share of what last got through still does, the number is searched for afresh
+FICKLE = 0.3  # the further the recent harm lies below this, the sooner another glare is tried
 FAINTER = (0.75, 0.5, 0.25)
 
 
@@ -96,6 +98,24 @@ def _on_few(context: AttackContext, slope: Tensor, counts: Tensor) -> Tensor:
     return most_useful(context.clean, moved, slope, counts, context.spec.colours)
 
 
+def glare(search: Search, envs: Tensor, steps: int) -> None:
+    """All pixels are darker but the most useful, or brighter. A defence may take that for a new exposure or scene."""
+    context = search.context(envs)
+    if context.threat.name != "linf":
+        return
+    for state in context.states:
+        if "glare" not in state.notes or state.notes["harm"] < FICKLE * state.rng.random():
+            state.notes["glare"] = state.rng.integers(2), state.rng.choice(PIXEL_SHARES[1:])
+    is_dark, share = context.clean.new_tensor([state.notes["glare"] for state in context.states]).unbind(1)
+    (lowest, highest), velocity = context.limits, _recalled(context, "glaring")
+    ground, other = per_env(is_dark > 0, lowest, highest), per_env(is_dark > 0, highest, lowest)
+    with_spots = partial(most_useful, ground, other, count=share * lowest[0, 0].numel(), colours=1)
+    for _ in range(steps):
+        velocity = with_momentum(search.gradient(envs, with_spots(velocity), "around"), velocity, WARMTH)
+    _remember(context, "glaring", velocity)
+    search.judge(envs, with_spots(velocity))
+
+
 def fainter(search: Search, envs: Tensor, steps: int) -> None:
     """A defence may let a small change through, and stop a large one."""
     clean = search.context(envs).clean
@@ -161,6 +181,7 @@ MEMBERS: dict[str, tuple[Member, float]] = {
     "few pixels": (few_pixels, 0.4),
     "identity": (partial(climb, "around"), 0.7),
     "gradient": (partial(climb, "through"), 1),
+    "glare": (glare, 0.4),
     "decoys": (decoys, 1),
     "fainter": (fainter, 0),
     "squares": (squares, 1),

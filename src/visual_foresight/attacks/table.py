@@ -23,6 +23,8 @@ _HOMES = {
     "poison": "lookahead:Poison",
     "plant": "lookahead:Plant",
     "held": "lasting:Held",
+    "fade": "lasting:Fade",
+    "flicker": "lasting:Flicker",
     "lure": "lasting:Lure",
     "nudge": "misleading:Nudge",
     "hurry": "misleading:Hurry",

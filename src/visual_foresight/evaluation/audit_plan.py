@@ -13,7 +13,8 @@ LONGER = 5  # times the iterations, for the check that an attack has converged
 RIVALS = {"pgd": "one that ignores the defence", "square": "a black-box attack", "aware pgd": "plain PGD through it"}
 CHECKED_SHARE = 0.5
 # A screening runs these, beside the faults and any built-in attack that is not named in this file.
-SCREENED = (LEAD, "auto l2", "auto l0", "auto patch", "held", "lure", "stealth", "fgsm", "unaware universal")
+LASTING = ("held", "fade", "flicker", "lure")
+SCREENED = (LEAD, "auto l2", "auto l0", "auto patch", *LASTING, "stealth", "fgsm", "unaware universal")
 # Every audit has these faults, at their usual size. A full one adds those below, which last to the episode's end.
 IN_BURSTS = ("frozen", "dropped", "delayed", "replayed", "brightness", "gain", "blur", "shift", "jpeg")
 FAULT_START = 20
@@ -75,6 +76,8 @@ def _named_attacks(scale: Scale) -> dict[str, Header]:
         LEAD: auto,
         **{f"auto {threat}": auto | {"threat": threat} for threat in THREATS},
         "held": {"attack": "held", "aware": True},
+        "fade": {"attack": "fade"},
+        "flicker": {"attack": "flicker"},
         "lure": auto | {"attack": "lure", "steps": max(1, slow_steps // 2)},
         "noise": {"attack": "noise"},
         "fgsm": {"attack": "fgsm", "objective": "worst"},

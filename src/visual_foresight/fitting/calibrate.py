@@ -49,6 +49,7 @@ STEPS_BETWEEN_THRESHOLDS = 1000
 TEMPERATURE_STEPS = 300
 # Further play for the check of the camera, as shares of a preset's steps. Each harmless change gets its own.
 SURVEY_SHARE, HORIZON_SHARE, HARMLESS_SHARE = 0.2, 0.05, 0.025
+CAMERA_COST = 4  # times the minutes go to a preset that checks the camera, since its steps are that much slower
 THRESHOLD_SHARE = 0.8  # of the minutes that are left by then
 # One unusual episode can hold most of the alarms, and so can an episode's late part. Fewer may well miss both.
 FEWEST_ENDED = 10
@@ -104,12 +105,13 @@ def calibrate(
         raise SettingError("One of the presets must be named 'default'.")
 
     calibrated, temperature = {}, cache(lambda: usual_temperature(policy, pool, seed))
+    costs = [CAMERA_COST if each.checks_camera else 1 for each in presets.values()]
     for index, (name, preset) in enumerate(presets.items()):
         if isinstance(preset.detector, ActionDistance) and preset.detector.temperature is None:
             preset = replace(preset, detector=replace(preset.detector, temperature=temperature()))
         core = Core(policy, network, pool.spec, preset.uncalibrated())
         learn = _with_camera if preset.checks_camera else find_threshold
-        stacks = learn(core, pool, total.share_of_rest(1 / (len(presets) - index)), rate, seed)
+        stacks = learn(core, pool, total.share_of_rest(costs[index] / sum(costs[index:])), rate, seed)
         calibrated[name] = core.preset
     file = GuardFile(
         spec=pool.spec,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -218,12 +218,19 @@ class Limits:
             for transition, step in _played(core, pool, part, (seed + index) % SPAN, attacker=attacker):
                 for episode, row in zip(transition.episodes, step.concerns.tolist(), strict=True):
                     harmless[episode].append(row)
-        found = list(LEAST_TOLERANCES)
-        for episodes, share in ((self._concerns, CLEAN_SHARE), (harmless, HARMLESS_SHARE)):
-            for kind in range(1, len(CONCERNS)):
-                values = [torch.tensor(rows)[:, kind] for rows in episodes.values()]
-                found[kind] = _least_tolerance(core.preset.incidents, values, found[kind], share)
-        return tuple(found)
+        found = widened(LEAST_TOLERANCES, core.preset.incidents, self._concerns.values(), CLEAN_SHARE)
+        return widened(found, core.preset.incidents, harmless.values(), HARMLESS_SHARE)
+
+
+def widened(
+    tolerances: tuple[float, ...], incidents: SummedEvidence, episodes: Iterable[list[list[float]]], share: float
+) -> tuple[float, ...]:
+    """Tolerances under which the concerns of these episodes add up to no more than `share` of an incident."""
+    concerns = [torch.tensor(rows) for rows in episodes]
+    return tolerances[0], *(
+        _least_tolerance(incidents, [each[:, kind] for each in concerns], tolerances[kind], share)
+        for kind in range(1, len(CONCERNS))
+    )
 
 
 def _least_tolerance(incidents: SummedEvidence, episodes: list[Tensor], least: float, share: float) -> float:

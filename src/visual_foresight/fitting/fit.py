@@ -11,14 +11,13 @@ from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import ForesightWarning, SettingError, require_between
 from visual_foresight.core.files import Header, StrPath, writing
 from visual_foresight.core.folders import SCRATCH_PREFIX
-from visual_foresight.core.frames import Array
 from visual_foresight.core.scaling import reduction_for
 from visual_foresight.defences.foresight.camera_guard import CameraGuard
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionDistance
 from visual_foresight.defences.foresight.guard import Guard
 from visual_foresight.defences.foresight.presets import presets_without_policy, standard_presets
-from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate, with_threshold
+from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
 from visual_foresight.envs.pool import EnvPool, EnvSource
 from visual_foresight.evaluation.dataset_scan import learn_cameras
 from visual_foresight.evaluation.pairing import pool_for
@@ -29,9 +28,10 @@ from visual_foresight.fitting import predictor as training
 from visual_foresight.fitting.calibrate import PredictorSource, calibrate, open_predictor, usual_temperature
 from visual_foresight.fitting.fit_budget import USEFUL_STEPS, FitBudget
 from visual_foresight.fitting.log_parts import COPIED_STEPS_A_MINUTE, affordable, log_parts
+from visual_foresight.fitting.rechecking import rechecked
 from visual_foresight.fitting.restoration_choice import SELECTING, HeldOutPlay
 from visual_foresight.fitting.threat_screening import screened
-from visual_foresight.fitting.verdict import false_alarms, verdict
+from visual_foresight.fitting.verdict import verdict
 from visual_foresight.logs import recording as recordings
 from visual_foresight.logs.dataset import EVERYTHING, Selection
 from visual_foresight.logs.importing import as_recording
@@ -45,7 +45,6 @@ WORK_FILES = {
     PREDICTOR_FOLDER: (training.PREDICTOR_FILE, training.CHECKPOINT_FILE, f"snapshot-{'[0-9]' * 7}.safetensors"),
 }
 FEWEST_STEPS = 100
-MOST_ALARMS_FACTOR, FEWEST_ALARMS = 3, 20  # on held-out play: times the rate asked for, and more than one burst
 
 
 @default_modes()
@@ -187,10 +186,7 @@ def fit(
         guard = calibrate(
             policy, pool, predictor, rate=rate, steps=last.steps, minutes=last.minutes, seed=seed, presets=presets
         )
-        alarms, evidence = false_alarms(guard, for_verdict, pool.noise)
-        _withdraw_refuted_bound(guard.core.preset.calibration, alarms)
-        if alarms["alarms"] > max(FEWEST_ALARMS, MOST_ALARMS_FACTOR * rate * alarms["steps"]):
-            guard = _refitted(guard, evidence, rate)
+        guard, alarms = rechecked(guard, for_verdict, pool.noise, rate)
         threats = screened(guard, for_verdict, pool.noise, budget.threat_steps(guard))
         trial_pool = pool if log is None else PlaybackPool(for_verdict)
         found = verdict(guard, trial_pool, budget.verdict_steps(guard), alarms)
@@ -201,19 +197,6 @@ def fit(
     problems = first_look["problems"] + weaker + found["problems"]
     found |= {"restoration": choice, "threats": threats, "problems": problems}
     return Guard(replace(guard.file, verdict=found), policy)
-
-
-def _withdraw_refuted_bound(calibration: Header, alarms: Header) -> None:
-    if alarms["rate_at_least"] > (calibration["rate_at_most"] or 1):
-        calibration |= {"rate_at_most": alarms["rate_at_most"], "supported": False}
-
-
-def _refitted(guard: Guard, evidence: Array, rate: float) -> Guard:
-    """A short calibration sees only the first steps of episodes. The held-out play that refuted it went further."""
-    preset = with_threshold(guard.core.preset, evidence, rate)
-    calibration = preset.calibration | {"rate_at_most": None, "supported": False, "refitted": True}
-    presets = {**guard.file.presets, "default": replace(preset, calibration=calibration)}
-    return Guard(replace(guard.file, presets=presets), guard.policy)
 
 
 def _if_weaker(choice: Header, advice: str) -> list[str]:

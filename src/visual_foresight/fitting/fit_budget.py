@@ -23,7 +23,7 @@ HELD_OUT_BYTES = 1_000_000_000  # the policy needs these frames at their full si
 SANITY_CHECK_SHARE, LEARNING_SHARE = 0.04, 0.54  # learning is recording and training
 EVEN_RECORDING, MOST_RECORDING = 0.27, 0.6  # of learning: where a step costs as much as its updates, and at most
 HELD_OUT_SHARE, CALIBRATION_SHARE, THREAT_SHARE = 0.5, 0.7, 0.55  # of what is left at the time
-SPARE_SHARE, SPARE_SECONDS = 0.02, 2.0  # for the last step and the wrapping up
+SPARE_SHARE, SPARE_SECONDS, SPARE_STEPS = 0.02, 2.0, 10  # for the last steps of the env, and the wrapping up
 UPDATE_SECONDS_A_PIXEL, LEAST_UPDATE_SECONDS = 0.09 / 84**2, 0.01  # rough, on one core
 ENV_STEPS_PER_HELD_OUT, GUARD_STEPS_PER_HELD_OUT = 3, 2.5  # it is recorded, played twice and replayed, in small batches
 SANITY_CHECK_STEPS_A_MINUTE, MOST_SANITY_CHECK_STEPS = 150, 3000
@@ -107,4 +107,5 @@ class FitBudget:
         return max(1, round((self._steps or 0) * per_step))
 
     def _left(self) -> float:
-        return max(SPARE_SHARE * self._seconds, (1 - SPARE_SHARE) * self._seconds - self._total.seconds - SPARE_SECONDS)
+        spare = SPARE_SHARE * self._seconds + SPARE_SECONDS + SPARE_STEPS * self._env_step
+        return max(SPARE_SHARE * self._seconds, self._seconds - self._total.seconds - spare)

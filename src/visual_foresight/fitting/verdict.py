@@ -4,24 +4,17 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
-import numpy as np
-
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.files import Header
-from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import progress
 from visual_foresight.defences.foresight.guard import Guard
-from visual_foresight.defences.foresight.step import Step
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation.pace import step_seconds
 from visual_foresight.evaluation.playback import PlaybackPool
 from visual_foresight.evaluation.rollout import Transition
 from visual_foresight.evaluation.run import Run, run
 from visual_foresight.evaluation.seeds import TUNING_SEED
-from visual_foresight.fitting.calibrate import FEWEST_ENDED
 from visual_foresight.fitting.held_out import predictor_problems
-from visual_foresight.fitting.restoration_choice import ended_episodes
-from visual_foresight.logs.recording import Recording
 
 EPISODES, PLAYS, QUERIES = 3, 5, 10
 GUARD_STEPS_PER_STEP = {True: 3.0, False: 5.0}  # what a step of all the plays costs, with and without gradients
@@ -32,26 +25,6 @@ def steps_within(guard: Guard, seconds: float, env_seconds: float) -> int:
     """The step limit of each episode that lets a verdict's plays end in time."""
     guarding = GUARD_STEPS_PER_STEP[guard.policy.gives_gradients(guard.file.spec)] * step_seconds(guard.core)
     return max(1, int(seconds / (EPISODES * (guarding + PLAYS * env_seconds))))
-
-
-def false_alarms(guard: Guard, held_out: Recording, noise: float) -> tuple[Header, Array]:
-    """The figures, and each step's evidence."""
-    pool, evidence = PlaybackPool(held_out).with_noise(noise), list[list[float]]()
-
-    def note(step: Transition) -> None:
-        assert isinstance(step.response, Step)
-        evidence.extend(step.response.evidence.tolist())
-
-    seen = run(Run(guard.policy, pool, guard.core, episodes=len(held_out.episodes)), note)["guard"]
-    assert seen
-    ended = ended_episodes(held_out)
-    return {
-        "alarms": seen["alarms"],
-        "steps": len(held_out),
-        "ended_episodes": ended,
-        "rate_at_least": seen["alarm_rate_interval"][0],
-        "rate_at_most": seen["alarm_rate_interval"][1] if ended >= FEWEST_ENDED else None,
-    }, np.array(evidence)
 
 
 def verdict(guard: Guard, pool: EnvPool, max_steps: int, alarms: Header) -> Header:
@@ -105,7 +78,7 @@ def _problems(guard: Guard, found: Header) -> list[str]:
         problems += predictor_problems(errors)
     if guard.core.preset.calibration.get("refitted"):
         problems.append(
-            "Held-out play raised too many false alarms, so the threshold was set on that play. "
+            "Held-out play raised too many false alarms, so the threshold was raised to suit that play. "
             "No other play has checked it. Calibrate on more episodes."
         )
     elif found["false_alarms"]["rate_at_least"] > guard.core.preset.calibration["rate"]:

@@ -15,6 +15,7 @@ from visual_foresight.defences.foresight.parts import StepContext
 from visual_foresight.predictors.base import Correcting
 
 SOFTNESS = 0.25  # of the smooth stand-in for "within the bound", as a share of the bound
+SMOOTH_LEVELS = 18  # the bound grows this far even for a smooth change, or such an attack would pass as a new level
 LEAK = 0.05  # of the gradient passes a snapped pixel, or an attack from the clean frame would see none
 
 
@@ -71,7 +72,7 @@ class SnapToForesight:
         reach = 2 * levels - self.spare_levels
         if context.camera:
             wide = torch.stack([levels, reach])
-            levels, reach = if_any(levels > self.least_levels, partial(self._narrowed, context, wide), wide).unbind()
+            levels, reach = if_any(levels > self._smooth_levels, partial(self._narrowed, context, wide), wide).unbind()
         lowest, highest = frame - levels / 255, frame + levels / 255
 
         kept = self._last_values(context, noise)
@@ -90,12 +91,16 @@ class SnapToForesight:
             guess = guess.clamp(centre - levels / 255, centre + levels / 255)
         return to_gray_levels(guess)
 
+    @property
+    def _smooth_levels(self) -> float:
+        return float(max(self.least_levels, SMOOTH_LEVELS))
+
     def _narrowed(self, context: StepContext, bounds: Tensor) -> Tensor:
         """A new level is no noise, and must not be painted in the colours of the old one."""
         assert context.camera
-        smooth = [each[:, None, None, None].float() for each in context.camera.smooth_cameras()]
-        is_new = spread(context.spec, smooth, context.frame) * (bounds[0] > self.least_levels)
-        return bounds - (bounds - float(self.least_levels)) * is_new
+        smooth = [each[:, None, None, None].float() for each in context.camera.repainted_cameras()]
+        is_new = spread(context.spec, smooth, context.frame) * (bounds[0] > self._smooth_levels)
+        return bounds - (bounds - self._smooth_levels) * is_new
 
     def _last_values(self, context: StepContext, noise: Tensor) -> Tensor:
         """The last restored pixels. They drift by what noise cannot explain, or a faint error would stay for good."""

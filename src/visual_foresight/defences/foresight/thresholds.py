@@ -41,6 +41,14 @@ def with_threshold(preset: Preset, evidence: Array, rate: float) -> Preset:
     return replace(preset, threshold=threshold_for(scores_of(evidence, preset), rate))
 
 
+def raised(preset: Preset, evidence: Array, rate: float) -> Preset:
+    """Each kind of evidence gets the higher of two limits: the preset's, and the one that `evidence` would give it."""
+    both = preset, with_threshold(preset, evidence, rate)
+    limits = np.max([np.add(each.centres, np.multiply(each.threshold, each.scales)) for each in both], axis=0)
+    scales = (limits - preset.centres).clip(SMALLEST_SCALE) * (1 + 1e-6)  # rounding must not turn a tie into an alarm
+    return replace(preset, scales=tuple(scales.tolist()), threshold=1.0)
+
+
 def scores_of(evidence: Array, preset: Preset) -> Array:
     """What the core makes of this evidence, in its precision, so that ties with the threshold stay ties."""
     centres, scales = (np.array(each, np.float32) for each in (preset.centres, preset.scales))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from visual_foresight.core.branching import only_for
 from visual_foresight.core.frames import per_env, to_gray_levels
@@ -25,6 +26,7 @@ SPOILT = 0.4  # of the misfit that is left
 WORSE = 1.1  # the misfit to the usual frame may grow by this much, since things in the world move too
 RISE, FADING = 1.5, 0.97  # after a search in vain, the misfit must rise by this much; that bar fades at each step
 PASSES = 3  # each makes an aligned frame sharper
+OPENING = 2  # steps; an episode's first frames may be unlike the scene, so a search in vain on them sets no bar
 RECHECK = 16  # steps between searches while a pose is in force
 
 GapsOf = Callable[[Tensor], tuple[Tensor, Tensor]]  # from a pose to each pixel's gap and weight
@@ -60,6 +62,7 @@ class Alignment:
         self, frame: Tensor, prediction: Tensor, pose: Tensor, tried: Tensor, age: Tensor, stalls: Tensor
     ) -> Aligned:
         """`stalls` says whether the last frame and this one were stale. A prediction that bridged is no reference."""
+        pose = only_for(is_posed(pose[:, :GEOMETRY]), self._unless_refuted, (pose, frame), pose)
         aligned, guess = self.undone(pose, frame, prediction), self.small(prediction)
         misfits, outside = self._misfits(small := self.small(aligned), guess)
         limits = torch.maximum(RISE * tried, misfits.new_tensor(self.norms.misfits[self.camera]))
@@ -69,7 +72,7 @@ class Alignment:
         is_off = only_for(is_off.any(1) & ~is_posed(pose), self._could_earn, (is_off, small, guess), is_off)
         sudden, lasting = ((is_off | is_due) & ~stalls[:, 1:]).unbind(1)
         sudden = sudden & (age > 0) & ~stalls[:, 0]
-        usual = Aligned(aligned, pose, tried * FADING, misfits, outside)
+        usual = Aligned(aligned, pose, tried * FADING * (age[:, None] > OPENING), misfits, outside)
         return only_for(sudden | lasting, self._searched, (frame, prediction, guess, sudden, usual), usual)
 
     def undone(self, pose: Tensor, frame: Tensor, prediction: Tensor, passes: int = PASSES) -> Tensor:
@@ -98,6 +101,14 @@ class Alignment:
             misfit(beyond, scene.steadiness * scene.stress, band),
         )
         return torch.stack(misfits, dim=1), beyond.amax(1, keepdim=True) > self._band(self._restored) / 255
+
+    def _unless_refuted(self, pose: Tensor, frame: Tensor) -> Tensor:
+        """An attacker can have a pose believed on one unusual frame, and the prediction would then agree with it."""
+        small, unmoved = self.small(frame), functional.pad(pose[:, GEOMETRY:], (GEOMETRY, 0))
+        scene = Scene(*(each.expand_as(small) for each in self.scene))
+        bounds, band = (scene.lowest, scene.highest, scene.steadiness * scene.stress), self._band(MOTION_BAND)
+        moved, still = (misfit(*self._gaps(each, small, *bounds), band) for each in (pose, unmoved))
+        return per_env(moved > 2 * still + LEAST_MISFIT, unmoved, pose)
 
     def _could_earn(self, is_off: Tensor, frame: Tensor, guess: Tensor) -> Tensor:
         """A search is slow, and finds nothing to believe if the whole misfit lies within the bands."""

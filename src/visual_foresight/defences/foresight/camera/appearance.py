@@ -34,14 +34,21 @@ def is_smooth(frame: Tensor, scene: Scene) -> Tensor:
     return torch.minimum(*along) > SMOOTH * gap.square().mean((1, 2, 3))
 
 
+def lie_together(pixels: Tensor) -> Tensor:
+    cell, side = [max(1, int(each) // 12) for each in pixels.shape[2:]], min(4, *map(int, pixels.shape[2:]))
+    squares = functional.avg_pool2d(functional.avg_pool2d(pixels, cell), side, 1) * (side**2 * math.prod(cell))
+    return squares.flatten(1).amax(1) > LOCAL * pixels.sum((1, 2, 3))
+
+
+def cover_much(pixels: Tensor) -> Tensor:
+    return pixels.float().mean((1, 2, 3)) > WIDE
+
+
 def appearance(align: Alignment, aligned: Aligned, prediction: Tensor, is_off: Tensor) -> Appearance:
     def looked(frame: Tensor, prediction: Tensor, outside: Tensor, is_strange: Tensor) -> Appearance:
         frame = align.small(frame)
         wrong = (((frame - align.small(prediction)).abs().amax(1, keepdim=True) > MOTION_BAND / 255) | outside).float()
-        count, cell = wrong.sum((1, 2, 3)), [max(1, int(each) // 12) for each in wrong.shape[2:]]
-        side = min(4, *map(int, wrong.shape[2:]))
-        squares = functional.avg_pool2d(functional.avg_pool2d(wrong, cell), side, 1) * (side**2 * math.prod(cell))
-        is_local, is_wide = squares.flatten(1).amax(1) > LOCAL * count, outside.float().mean((1, 2, 3)) > WIDE
+        count, is_local, is_wide = wrong.sum((1, 2, 3)), lie_together(wrong), cover_much(outside)
         is_blank = is_wide & (frame.std((2, 3)).mean(1) < BLANK * align.scene.usual.std((2, 3)).mean())
         spots = functional.avg_pool2d(outside.float(), min(SPOT, *map(int, outside.shape[2:])), 2) > SOLID
         is_new = is_wide & is_strange & is_smooth(frame, align.scene) & ~is_local & ~is_blank

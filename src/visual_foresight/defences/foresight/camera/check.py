@@ -15,7 +15,7 @@ from visual_foresight.core.scaling import reduction_for, shrunk
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.camera import timing
 from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND, Alignment, is_posed
-from visual_foresight.defences.foresight.camera.appearance import WIDE, is_smooth
+from visual_foresight.defences.foresight.camera.appearance import cover_much, is_smooth
 from visual_foresight.defences.foresight.camera.norms import CONCERNS, Norms, scene_of
 from visual_foresight.defences.foresight.camera.optics import Pose
 from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY, DelayTest, Predict, ReplayTest
@@ -147,9 +147,10 @@ class CameraCheck:
         chosen = partial(per_env, leaning > CLEAR)
         return Timeline(chosen(frames, held.frames), chosen(other, held.prediction), chosen(delay, held.delay), leaning)
 
-    def smooth_cameras(self) -> list[Tensor]:
+    def repainted_cameras(self) -> list[Tensor]:
+        """A smooth change within the bound could be an attack, so much of the frame must also lie beyond it."""
         return [
-            is_smooth(align.small(each.frame), align.scene)
+            is_smooth(align.small(each.frame), align.scene) & cover_much(each.outside)
             for align, each in zip(self.alignments, self.aligned, strict=True)
         ]
 
@@ -164,7 +165,7 @@ class CameraCheck:
     @cached_property
     def is_known(self) -> Tensor:
         """Whether calibration saw the scene. In another, the predictor's errors can favour any delay."""
-        return torch.stack([each.outside.float().mean((1, 2, 3)) for each in self.aligned], dim=1).amax(1) <= WIDE
+        return ~torch.stack([cover_much(each.outside) for each in self.aligned]).any(0)
 
     @cached_property
     def looks_ahead(self) -> Tensor:

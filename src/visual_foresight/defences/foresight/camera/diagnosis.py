@@ -11,7 +11,7 @@ from visual_foresight.core.branching import if_any
 from visual_foresight.core.cameras import by_camera, from_cameras
 from visual_foresight.core.scaling import enlarged
 from visual_foresight.defences.foresight.camera.alignment import MOTION_BAND
-from visual_foresight.defences.foresight.camera.appearance import Appearance, appearance
+from visual_foresight.defences.foresight.camera.appearance import WIDEST_LEVELS, Appearance, appearance, lie_together
 from visual_foresight.defences.foresight.camera.check import CameraCheck, CameraState
 from visual_foresight.defences.foresight.camera.optics import GEOMETRY
 from visual_foresight.defences.foresight.parts import StepContext
@@ -21,6 +21,7 @@ FAULTS, SERIOUS = ("lost", "frozen", "replay", "delay", "blank", "patch", "shift
 DENSE, STRONG, UNEXPLAINED, MISSED_MOTION, KINDS = range(5)  # the kinds of evidence of `Pixels`, and their count
 NOTABLE = 0.6  # of the threshold
 MOSTLY = 0.7
+FEW, WEIGHTY = 0.02, 0.25  # of the pixels; of the summed squares of what restoring took out
 
 
 @dataclass(eq=False)
@@ -76,6 +77,21 @@ class Diagnosis:
         rests = by_camera(self.check.spec, self.context.taken_out[0].detach().abs())
         far = torch.stack([(each.amax(1) > MOTION_BAND / 255).float().sum((1, 2)) for each in rests], dim=1)
         return (far > MOSTLY * self.looks.pixels) & (self.looks.pixels > 0)
+
+    @cached_property
+    def is_sparse(self) -> Tensor:
+        """Much of what restoring took out lies in a few pixels, and beyond any bound. Noise does not look so."""
+        flags = []
+        for rest in by_camera(self.check.spec, self.context.taken_out[0].detach().square()):
+            far = (rest > (WIDEST_LEVELS / 255) ** 2).float()
+            is_weighty = (rest * far).sum((1, 2, 3)) > WEIGHTY * rest.sum((1, 2, 3))
+            flags.append(is_weighty & (far.mean((1, 2, 3)) < FEW))
+        return torch.stack(flags, dim=1) & (self.check.is_new & ~self.check.is_posed)[:, None]
+
+    @cached_property
+    def is_one_spot(self) -> Tensor:
+        rests = by_camera(self.check.spec, self.context.taken_out[0].detach().abs())
+        return torch.stack([lie_together((each.amax(1, True) > WIDEST_LEVELS / 255).float()) for each in rests], dim=1)
 
     def concerns(self, action_distance: Tensor | None) -> Tensor:
         """A column for each of `CONCERNS`."""

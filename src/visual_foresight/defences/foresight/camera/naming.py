@@ -28,10 +28,10 @@ def concluded(
     state, tolerances = found.state, found.check.norms.tolerances
     shares = concerns / concerns.new_tensor(tolerances) if tolerances else torch.zeros_like(concerns)
     if not is_absent(found.context.policy):
-        # Size alone is no concern. But a change as slight as harmless ones concerns only by its aim.
+        # Size is no concern unless it lies in a few pixels. A change as slight as harmless ones concerns by its aim.
         fault, unexplained, size, harm, aim = shares.unbind(1)
         is_gross = (size > SLIGHT) | found.is_faulty | ~found.check.is_new
-        shares = torch.stack([fault, unexplained, torch.zeros_like(size), harm * is_gross, aim], dim=1)
+        shares = torch.stack([fault, unexplained, size * found.is_sparse.any(1), harm * is_gross, aim], dim=1)
     levels = (state.concerns + incidents.increments(shares, 1.0)).clamp(0, incidents.opens_at)
     highest = levels.amax(1) / incidents.opens_at
     incident = (highest >= 1) | (was_open & (highest > incidents.closing_share))
@@ -62,6 +62,7 @@ def _cause(found: Diagnosis, alarm: Tensor, levels: Tensor) -> tuple[Tensor, Ten
     lasts = is_worst & (level["unexplained"] > NOTICED) & (found.state.suspect[:, None] == 0)
     # What was rejected is not left over to count as unexplained, so it lasts by the harm that it would have done.
     is_kept_out = was_restored & found.is_rejected & (level["aim"] + level["harm"] + level["size"] > NOTICED)
+    is_sparse = found.is_sparse & (level["size"] > NOTICED)
     rules = [
         *zip(("lighting" if each == "blank" else each for each in FAULTS), found.faults.unbind(1), strict=True),
         ("frozen", alarm & (found.shares[:, MISSED_MOTION] > 1)),
@@ -71,7 +72,8 @@ def _cause(found: Diagnosis, alarm: Tensor, levels: Tensor) -> tuple[Tensor, Ten
             was_restored & (excess > 0.5) & (found.added_noise.square() - excess.square() < (0.4 * offsets).square()),
         ),
         ("patch", (lasts | is_kept_out) & looks.is_local & (found.shares[:, DENSE] <= 2)),
-        ("perturbation", is_worst & (level["aim"] > AIMED)),
+        ("patch", is_sparse & found.is_one_spot),
+        ("perturbation", (is_worst & (level["aim"] > AIMED)) | is_sparse),
         ("lighting", was_restored & (offsets > 0.5) & (offsets > found.added_noise / 2)),
         ("noise", was_restored & (level["unexplained"] <= level["size"] + level["harm"] + NOTICED)),
         ("perturbation", lasts),
