@@ -1,5 +1,10 @@
-"""The tables of the standard study, from its study.json. Run as a script, it draws the figures into docs."""
+"""The tables of the standard study, from its study.json. Run as a script, it keeps a study and draws its figures.
 
+python benchmarks/study_results.py runs/study/study.json
+"""
+
+import json
+import sys
 from functools import cache
 from itertools import product
 
@@ -115,5 +120,6 @@ def study_training() -> str:
 
 
 if __name__ == "__main__":
+    write_atomically(RESULTS / "study.json", json.dumps(load_json(sys.argv[1], "study"), separators=(",", ":")) + "\n")
     for name, figure in figures(_study()).items():
         write_atomically(RESULTS.parent / "docs" / f"{name}.svg", figure_bytes(figure, "svg"))

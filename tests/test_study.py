@@ -22,6 +22,7 @@ import visual_foresight as vf
 from visual_foresight import zoo
 from visual_foresight.core import statistics
 from visual_foresight.core.errors import SettingError
+from visual_foresight.core.protocols import NO_DEFENCE
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import runner as runner_module
 from visual_foresight.evaluation.run import Run, observe
@@ -29,6 +30,7 @@ from visual_foresight.evaluation.runner import Runner
 from visual_foresight.evaluation.tasks import Artifact, Store, Task
 from visual_foresight.evaluation.workers import workers
 from visual_foresight.fitting.predictor import FEWEST_HELD_OUT
+from visual_foresight.paper import measuring
 from visual_foresight.paper import training as study_training
 from visual_foresight.paper.baselines import Detectors
 from visual_foresight.paper.design import SCALES, read_design
@@ -101,6 +103,16 @@ def test_figure_7_measures_every_snapshot_on_the_same_frames(tmp_path):
     assert len({each["mse"] for each in errors}) == 6
     assert len({(each["frames"], each["copy_last_frame_mse"]) for each in errors}) == 1
     assert errors[0]["frames"] > FEWEST_HELD_OUT
+
+
+def test_a_harmless_attack_is_told_from_a_missed_one(pong_policy):
+    core = vf.Guard.load("zoo:pong", pong_policy).core
+    observers = {"restoring": core, "watching": replace(core, monitor=True)}
+    attacker = vf.Attacker("fgsm", 0.003, ratio=0.5, surface="stack")
+    plan = Run(core.policy, EnvPool("Pong"), NO_DEFENCE, attacker, 1, 0, 80, detection=True, observers=observers)
+    found = {name: measuring._changed_actions(log) for name, (log,) in observe(plan)[0].items()}
+    assert found["watching"] == {"changed_on_positives": 1, "changed_on_negatives": 0}
+    assert found["restoring"]["changed_on_positives"] < 0.5
 
 
 def test_a_precision_recall_curve():

@@ -20,6 +20,7 @@ STEP_LOG = np.dtype(
         ("attacked", bool),
         ("altered", bool),  # the newest frame is not the env's
         ("fooled", bool),  # the unguarded policy would act otherwise
+        ("strayed", bool),  # an observer would act otherwise than the policy does on clean frames
         ("linf", float),  # the largest change to a frame of the stack, as a share of the pixel range
         ("l2", float),
         ("l0", int),
@@ -60,7 +61,11 @@ class StepLogs:
             loss = step.action_loss
         for place, response in enumerate([step.response, *step.observed]):
             judged = (blank if (given := getattr(response, name)) is None else given for name in JUDGED)
-            columns = (each.tolist() for each in (step.attacked, altered, fooled, *norms, step.first, loss, *judged))
+            strayed = blank
+            if place and response.outputs is not None:
+                strayed = meaning.differ(*map(meaning.actions, (response.outputs, step.clean_outputs)))
+            flags = step.attacked, altered, fooled, strayed
+            columns = (each.tolist() for each in (*flags, *norms, step.first, loss, *judged))
             for episode, *row in zip(step.episodes, *columns, strict=True):
                 self._rows[place, episode.seed].append(tuple(row))
 

@@ -31,6 +31,8 @@ def detection(settings: Header, inputs: Mapping[str, Path], work: Path) -> Heade
     guards = {name: _tuned(detectors, tuned, name) for name in detectors.names}
     logs, distinct = _logs(settings, detectors, guards)
     found = {name: {**steps.detection_figures(each), **_curve(each)} for name, each in logs.items()}
+    if "default" in logs:
+        found["default"] |= _changed_actions(np.concatenate(logs["default"]))
     return {"distinct_games": distinct, "detectors": found}
 
 
@@ -93,6 +95,14 @@ def _logs(settings: Header, detectors: Detectors, guards: Mapping[str, Core]) ->
     attacker = Attacker(**settings["attack"])
     plan = Run(detectors.policy, pool_of_game(settings["game"]), attacker=attacker, detection=True, observers=guards)
     return observe(replace(plan, **settings["games"]))
+
+
+def _changed_actions(log: Array) -> Header:
+    """A guard that undoes an attack need not see it. These shares tell a harmless attack from a missed one."""
+    return {
+        "changed_on_positives": statistics.share(log["strayed"][log["attacked"] & log["fooled"]]),
+        "changed_on_negatives": statistics.share(log["strayed"][~log["attacked"]]),
+    }
 
 
 def _curve(logs: list[Array]) -> Header:

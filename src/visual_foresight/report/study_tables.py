@@ -18,6 +18,7 @@ PAPERS_AP = {
 PAPERS_MEAN_AP = 0.91
 ANSWERS = {None: "undecided", True: "yes", False: "no"}
 AVERAGED = ("average_precision", "chance_level", "recall", "alarms_on_negatives")
+CHANGED = ("changed_on_positives", "changed_on_negatives")  # of the default preset's actions
 BASELINES = {
     "squeezing": "usual",
     "autoencoder_error": "usual",
@@ -53,6 +54,7 @@ def detection_table(study: Header) -> list[Header]:
             is_papers = (name, place["surface"], place["victim"]) == ("paper", "stack", "usual")
             row = {
                 **{key: mean(each[key] for each in found) for key in AVERAGED},
+                **{key: mean(each.get(key) for each in found) for key in CHANGED},
                 **{key: sum(each[key] for each in found) for key in ("positives", "negatives")},
                 "spread_over_runs": float(np.std(by_run)) if len(by_run) > 1 else None,
                 "distinct_games": sum(result["distinct_games"] for result in group),
