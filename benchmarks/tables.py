@@ -10,12 +10,13 @@ from pathlib import Path
 import audit_tables
 import card_tables
 import interval_coverage
+import other_policies
 import robot_faults
 import speed_tables
 import study_results
 
 ROOT = Path(__file__).parent.parent
-SOURCES = (audit_tables, card_tables, interval_coverage, speed_tables, study_results, robot_faults)
+SOURCES = (audit_tables, card_tables, interval_coverage, other_policies, speed_tables, study_results, robot_faults)
 
 
 def main(check: bool) -> None:
