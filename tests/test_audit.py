@@ -135,7 +135,7 @@ def test_a_policy_without_gradients_is_not_called_robust(tmp_path, catch_guard_f
     mine = ["--policy", f"{tmp_path}/mine.py:policy", "--output", "logits", *CATCH[2:]]
     quick = [*SMALL[2:], "--episodes", 1, "--jobs", 1, "--skip-paper"]
     summary = foresight("audit", *mine, "--guard", catch_guard_file, "--out", tmp_path / "out", *quick)
-    assert {row["attack"] for row in summary["screening"]["rows"] if row["eps"]} == {"auto", "lure"}
+    assert {row["attack"] for row in summary["screening"]["rows"] if row["eps"]} == {"auto", "fade", "lure"}
     assert "cannot show robustness" in summary["left_out"][0]
     assert {row["defence"] for row in summary["screening"]["rows"]} == {"none", "dead_band", "gray_levels", "default"}
 
