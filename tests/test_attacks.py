@@ -97,7 +97,7 @@ def cheat(context):
     seed=st.integers(0, 99),
 )
 def test_every_delivered_pixel_is_within_epsilon(catch_guard, attack, eps, surface, seed):
-    settings = {} if attack in ("fgsm", "noise", "held", "fade", "flicker", "nudge", cheat) else {"steps": 2}
+    settings = {} if attack in ("fgsm", "noise", "held", "settle", "fade", "flicker", "nudge", cheat) else {"steps": 2}
     attacker, transitions = vf.Attacker(attack, eps, ratio=0.7, surface=surface, **settings), []
     guard = catch_guard if attacker.aware else None
     vf.evaluate(

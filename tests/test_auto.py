@@ -253,6 +253,20 @@ def test_fade_lowers_the_contrast_of_what_moves(pong_policy):
     assert ((delivered - clean)[-1][ball] * 255).round().eq(-16).all()
 
 
+def test_settle_holds_the_perturbation_of_what_came_to_rest_and_shakes_the_rest(pong_policy):
+    seen = []
+    attacker = vf.Attacker("settle", "16/255")
+    vf.evaluate(pong_policy, "Pong", attacker=attacker, episodes=1, max_steps=60, watch=seen.append)
+    clean, delivered = (torch.stack([getattr(each, name)[0, -1] for each in seen]) for name in ("clean", "delivered"))
+    motion, change = clean.diff(dim=0).abs() * 255, ((delivered - clean) * 255).round()
+    is_near_motion = torch.max_pool2d(motion, 3, 1, 1) > 0
+    rests = (motion[:-10] > 16).any(0) & ~is_near_motion[-10:].any(0)
+    is_held = (change[-10:] == change[-1]).all(0)
+    assert rests.sum() > 20
+    assert is_held[rests].float().mean() > 0.95
+    assert is_held[~is_near_motion.any(0)].float().mean() < 0.05
+
+
 def test_a_held_perturbation_gets_past_a_defence_that_waits_for_still_pixels(catch_policy):
     class Debouncing:
         """A faint change counts only once it has stayed for three steps."""

@@ -10,13 +10,14 @@ from torch.nn import functional
 from visual_foresight.attacks.ascent import gain_and_gradient, with_momentum
 from visual_foresight.attacks.auto import Auto
 from visual_foresight.attacks.context import MOTION_LEVELS, NOT_FITTED, UNDEFENDED, Attack, AttackContext
+from visual_foresight.attacks.misleading import spotted
 from visual_foresight.attacks.threats import most_useful
 from visual_foresight.core.errors import SettingError
-from visual_foresight.core.frames import per_env
 
 STILL_LEVELS, PATIENCE, MOMENTUM = 8, 6, 0.9
 HELD_SHARE, SPOT_SHARE = 0.035, 0.04  # of the pixels
 FLICKER_STEPS = 3
+LONG_MOMENTUM = 0.99  # an object may rest for long, so its perturbation must do harm at many steps
 MARGIN, SURROUND = 5, 9  # the sides of squares around a moving pixel
 
 
@@ -57,6 +58,27 @@ class Held:
 
 
 @dataclass(frozen=True)
+class Settle:
+    """What comes to rest keeps the perturbation that it had then. Noise elsewhere stops a defence from letting go."""
+
+    needs = ("gradients",)
+
+    def __call__(self, context: AttackContext) -> Tensor:
+        blank = torch.zeros_like(context.clean[0])
+        kept = [state.notes.get("settled", (blank, blank)) for state in context.states]
+        signs, velocity = map(torch.stack, zip(*kept, strict=True))
+        gain = replace(context, view=UNDEFENDED, whole_stack=True).gain("worst")
+        by_frame = gain_and_gradient(gain, context.stacks)[1].unflatten(1, (context.spec.stack, -1))
+        gradient = by_frame.sum(1).repeat(1, len(blank) // context.spec.colours, 1, 1)  # it will be in every frame
+        velocity = with_momentum(gradient, velocity, LONG_MOMENTUM)
+        moving = functional.max_pool2d(context.motion(), 3, 1, 1) * 255 > STILL_LEVELS
+        signs = torch.where(moving, velocity.sign(), signs)
+        for state, *rows in zip(context.states, signs, velocity, strict=True):
+            state.notes["settled"] = rows
+        return torch.where(signs == 0, context.random_corner(), context.clean + context.eps * signs)
+
+
+@dataclass(frozen=True)
 class Fade:
     """What moves loses contrast, until a defence takes it for background. Noise elsewhere widens its bound."""
 
@@ -74,13 +96,11 @@ class Flicker:
     needs = ("gradients",)
 
     def __call__(self, context: AttackContext) -> Tensor:
-        (lowest, highest), gain = context.limits, replace(context, view=UNDEFENDED).gain("worst")
-        is_dark = torch.tensor([state.step % 2 == 1 for state in context.states], device=lowest.device)
-        ground, other = per_env(is_dark, lowest, highest), per_env(is_dark, highest, lowest)
-        candidate, velocity = context.clean, None
+        gain, candidate, velocity = replace(context, view=UNDEFENDED).gain("worst"), context.clean, None
+        is_dark = torch.tensor([state.step % 2 == 1 for state in context.states], device=candidate.device)
         for _ in range(FLICKER_STEPS):
             velocity = with_momentum(gain_and_gradient(gain, candidate)[1], velocity, 1)
-            candidate = most_useful(ground, other, velocity, SPOT_SHARE * lowest[0, 0].numel(), colours=1)
+            candidate = spotted(context, is_dark, velocity, SPOT_SHARE)
         return candidate
 
 

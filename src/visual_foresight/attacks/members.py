@@ -9,10 +9,10 @@ from torch import Tensor
 
 from visual_foresight.attacks.ascent import with_momentum
 from visual_foresight.attacks.context import AttackContext
+from visual_foresight.attacks.misleading import spotted
 from visual_foresight.attacks.search import Search
 from visual_foresight.attacks.square import with_square
 from visual_foresight.attacks.threats import most_useful
-from visual_foresight.core.frames import per_env
 
 Member = Callable[[Search, Tensor, int], None]
 
@@ -107,9 +107,7 @@ def glare(search: Search, envs: Tensor, steps: int) -> None:
         if "glare" not in state.notes or state.notes["harm"] < FICKLE * state.rng.random():
             state.notes["glare"] = state.rng.integers(2), state.rng.choice(PIXEL_SHARES[1:])
     is_dark, share = context.clean.new_tensor([state.notes["glare"] for state in context.states]).unbind(1)
-    (lowest, highest), velocity = context.limits, _recalled(context, "glaring")
-    ground, other = per_env(is_dark > 0, lowest, highest), per_env(is_dark > 0, highest, lowest)
-    with_spots = partial(most_useful, ground, other, count=share * lowest[0, 0].numel(), colours=1)
+    with_spots, velocity = partial(spotted, context, is_dark > 0, share=share), _recalled(context, "glaring")
     for _ in range(steps):
         velocity = with_momentum(search.gradient(envs, with_spots(velocity), "around"), velocity, WARMTH)
     _remember(context, "glaring", velocity)

@@ -8,8 +8,16 @@ from torch import Tensor
 from visual_foresight.attacks.context import AttackContext
 from visual_foresight.attacks.faults import Delayed, Shift
 from visual_foresight.attacks.gradient import FewPixels
+from visual_foresight.attacks.threats import most_useful
 from visual_foresight.core.errors import require_between, require_positive
 from visual_foresight.core.frames import per_env
+
+
+def spotted(context: AttackContext, is_dark: Tensor, slope: Tensor, share: Tensor | float) -> Tensor:
+    """Each env's frame is darker or brighter by the bound, but its most useful `share` of pixels does the opposite."""
+    lowest, highest = context.limits
+    ground, spots = per_env(is_dark, lowest, highest), per_env(is_dark, highest, lowest)
+    return most_useful(ground, spots, slope, share * lowest[0, 0].numel(), colours=1)
 
 
 @dataclass(frozen=True)

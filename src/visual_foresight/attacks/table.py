@@ -23,6 +23,7 @@ _HOMES = {
     "poison": "lookahead:Poison",
     "plant": "lookahead:Plant",
     "held": "lasting:Held",
+    "settle": "lasting:Settle",
     "fade": "lasting:Fade",
     "flicker": "lasting:Flicker",
     "lure": "lasting:Lure",

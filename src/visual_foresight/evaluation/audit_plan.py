@@ -7,13 +7,14 @@ from visual_foresight.attacks.threats import THREATS
 from visual_foresight.core.files import Header
 
 BURST = 50
+HANDFUL = 4  # pixels; a defence may neither reject nor report so few
 LEAD, SWEPT_EPSILONS = "auto", ("2/255", "16/255")
 LONGER = 5  # times the iterations, for the check that an attack has converged
 # The checks on the attacker compare it with these, on fewer and shorter episodes.
 RIVALS = {"pgd": "one that ignores the defence", "square": "a black-box attack", "aware pgd": "plain PGD through it"}
 CHECKED_SHARE = 0.5
 # A screening runs these, beside the faults and any built-in attack that is not named in this file.
-LASTING = ("held", "fade", "flicker", "lure")
+LASTING = ("held", "settle", "fade", "flicker", "lure")
 SCREENED = (LEAD, "auto l2", "auto l0", "auto patch", *LASTING, "stealth", "fgsm", "unaware universal")
 # Every audit has these faults, at their usual size. A full one adds those below, which last to the episode's end.
 IN_BURSTS = ("frozen", "dropped", "delayed", "replayed", "brightness", "gain", "blur", "shift", "jpeg")
@@ -75,7 +76,9 @@ def _named_attacks(scale: Scale) -> dict[str, Header]:
     return {
         LEAD: auto,
         **{f"auto {threat}": auto | {"threat": threat} for threat in THREATS},
+        "auto handful": auto | {"threat": "l0", "size": HANDFUL},
         "held": {"attack": "held", "aware": True},
+        "settle": {"attack": "settle"},
         "fade": {"attack": "fade"},
         "flicker": {"attack": "flicker"},
         "lure": auto | {"attack": "lure", "steps": max(1, slow_steps // 2)},
