@@ -251,6 +251,11 @@ def test_a_frame_that_flickers_within_the_bound_is_not_taken_for_a_new_level():
     assert not any(each.response.context.camera.repainted_cameras()[0].any() for each in seen[3:])
 
 
+def test_flicker_leaves_no_exposure_in_force_that_would_double_it():
+    seen = played(vf.Guard.load("zoo:ms_pacman"), vf.Attacker("flicker", "16/255"), 60, env="MsPacman")[1]
+    assert all((each.response.observation - each.clean).abs().mean() < 2 / 255 for each in seen[6:])
+
+
 def test_an_exposure_does_not_come_in_on_the_back_of_a_blur_that_was_refused():
     guard, seen = vf.Guard.load("zoo:seaquest"), []
     setting = {"attacker": vf.Attacker("pgd", "16/255", steps=10), "sticky": 0.25, "seed": 5000, "max_steps": 45}

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from visual_foresight.core.branching import only_for
 from visual_foresight.core.frames import per_env, to_gray_levels
@@ -62,7 +61,7 @@ class Alignment:
         self, frame: Tensor, prediction: Tensor, pose: Tensor, tried: Tensor, age: Tensor, stalls: Tensor
     ) -> Aligned:
         """`stalls` says whether the last frame and this one were stale. A prediction that bridged is no reference."""
-        pose = only_for(is_posed(pose[:, :GEOMETRY]), self._unless_refuted, (pose, frame), pose)
+        pose = only_for(is_posed(pose), self._unless_refuted, (pose, frame), pose)
         aligned, guess = self.undone(pose, frame, prediction), self.small(prediction)
         misfits, outside = self._misfits(small := self.small(aligned), guess)
         limits = torch.maximum(RISE * tried, misfits.new_tensor(self.norms.misfits[self.camera]))
@@ -104,11 +103,14 @@ class Alignment:
 
     def _unless_refuted(self, pose: Tensor, frame: Tensor) -> Tensor:
         """An attacker can have a pose believed on one unusual frame, and the prediction would then agree with it."""
-        small, unmoved = self.small(frame), functional.pad(pose[:, GEOMETRY:], (GEOMETRY, 0))
+        small, is_geometry = self.small(frame), torch.arange(pose.shape[1], device=pose.device) < GEOMETRY
         scene = Scene(*(each.expand_as(small) for each in self.scene))
         bounds, band = (scene.lowest, scene.highest, scene.steadiness * scene.stress), self._band(MOTION_BAND)
-        moved, still = (misfit(*self._gaps(each, small, *bounds), band) for each in (pose, unmoved))
-        return per_env(moved > 2 * still + LEAST_MISFIT, unmoved, pose)
+        for part in (is_geometry, ~is_geometry):
+            rest = pose.masked_fill(part, 0)
+            with_part, without = (misfit(*self._gaps(each, small, *bounds), band) for each in (pose, rest))
+            pose = per_env(with_part > 2 * without + LEAST_MISFIT, rest, pose)
+        return pose
 
     def _could_earn(self, is_off: Tensor, frame: Tensor, guess: Tensor) -> Tensor:
         """A search is slow, and finds nothing to believe if the whole misfit lies within the bands."""
