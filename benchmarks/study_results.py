@@ -1,6 +1,8 @@
 """The tables of the standard study, from its study.json. Run as a script, it keeps a study and draws its figures.
 
 python benchmarks/study_results.py runs/study/study.json
+
+The run may be a part of the standard study. Its results replace the stored ones, and the rest stay.
 """
 
 import json
@@ -26,6 +28,8 @@ USUAL = (
     "copy_last_frame",
 )
 DROPOUT = ("paper", "dropout_10", "dropout_20", "dropout_30")
+SELECTING = ("title", "figures", "games", "victims", "baselines")  # the settings that only choose a part of a study
+PLACE = ("figure", "game", "agent", "attack", "surface", "ratio", "victim", "defence", "predictor")
 ATTACKS = {"fgsm": "FGSM", "bim": "BIM", "cw": "CW"}
 
 
@@ -119,7 +123,32 @@ def study_training() -> str:
     return table(["Trained", "Outcome"], ([cell["cell"].removesuffix(" 0"), outcome(cell)] for cell in trained))
 
 
+def _updated(old: Header, new: Header) -> Header:
+    """Detectors that did not run again keep their figures, which holds only if both runs played the same episodes."""
+    if not old.get("detectors", {}).keys() - new.get("detectors", {}).keys():
+        return new
+    if len({each["detectors"]["paper"]["negatives"] for each in (old, new)}) > 1:
+        raise SystemExit(f"{new['game']} played other episodes than the stored baselines did. Run those too.")
+    return new | {"detectors": old["detectors"] | new["detectors"]}
+
+
+def merged(stored: Header, part: Header) -> Header:
+    if other := [
+        key for key, value in stored["design"].items() if key not in SELECTING and part["design"][key] != value
+    ]:
+        raise SystemExit(f"That is no part of the stored study. It differs in {', '.join(other)}.")
+    if part["failures"]:
+        raise SystemExit("Some of that study's tasks failed. Run it again.")
+    results: dict[tuple[object, ...], Header] = {}
+    for result in (*stored["results"], *part["results"]):
+        place = tuple(map(result.get, PLACE))
+        results[place] = _updated(results.get(place, {}), result)
+    prepared = {each["cell"]: each for each in (*stored["preparation"], *part["preparation"])}
+    return stored | {"results": [*results.values()], "preparation": [*prepared.values()]}
+
+
 if __name__ == "__main__":
-    write_atomically(RESULTS / "study.json", json.dumps(load_json(sys.argv[1], "study"), separators=(",", ":")) + "\n")
-    for name, figure in figures(_study()).items():
+    study = merged(_study(), load_json(sys.argv[1], "study"))
+    write_atomically(RESULTS / "study.json", json.dumps(study, separators=(",", ":")) + "\n")
+    for name, figure in figures(study).items():
         write_atomically(RESULTS.parent / "docs" / f"{name}.svg", figure_bytes(figure, "svg"))

@@ -217,6 +217,7 @@ def test_a_study_file_reads_the_same_however_it_was_saved(tmp_path, data):
         ("runs = 2.5", "runs needs a whole number"),
         ("runs = true", "runs needs a whole number"),
         ("runs = inf", "runs needs a whole number"),
+        ("baselines = 0", "baselines needs true or false"),
         ("eps = 8", "8/255"),
         ("runs = 1\nRuns = 2", "twice"),
         ("games = [1]", "text in quotes"),
@@ -253,6 +254,20 @@ def test_a_study_of_one_figure_has_only_the_cells_that_it_needs(tmp_path):
     assert plan("victims = 'usual'")["cells"] == plan("runs = 2")["cells"] - 4
     with pytest.raises(SettingError, match="need the usual victim"):
         plan("figures = 6\nvictims = 'dropout'")
+
+
+@pytest.mark.slow
+def test_a_study_without_baselines_repeats_the_results_that_depend_on_the_predictor(smoke, tmp_path):
+    (tmp_path / "study.toml").write_text("scale = 'smoke'\nbaselines = false\nvictims = 'usual'\nfigures = [4, 5, 6]")
+    foresight("reproduce", "--study", tmp_path / "study.toml", "--out", tmp_path / "out", "--jobs", 1)
+    part, wanted = json.loads((tmp_path / "out/study.json").read_text()), []
+    for result in smoke[1]["results"]:
+        if result.get("victim") == "usual":
+            wanted.append(result | {"detectors": {name: result["detectors"][name] for name in ("paper", "default")}})
+        elif result["figure"] == "timeline" or result.get("defence") in ("paper", "paper_random", "default"):
+            wanted.append(result)
+    assert part["results"] == wanted
+    assert [each["cell"] for each in part["preparation"]] == ["foresight tuning Pong 0"]
 
 
 def study_of(victim, precisions):

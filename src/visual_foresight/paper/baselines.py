@@ -20,7 +20,7 @@ DROPOUT_PASSES = (10, 20, 30)
 
 
 class Detectors:
-    """One agent's detectors. Without an autoencoder, they are only foresight and, if the agent has it, dropout."""
+    """One agent's detectors. Without an autoencoder, they are foresight, and dropout or else the default preset."""
 
     def __init__(self, guard: Guard, autoencoder: Path | None) -> None:
         self._guard, self.policy = guard, guard.policy
@@ -31,8 +31,8 @@ class Detectors:
             self.names = [*self.with_softmax, "autoencoder_error", "background", "default"]
         else:
             self.with_softmax = ["paper"]
-            passes = DROPOUT_PASSES if detectors.has_dropout(self.policy) else ()
-            self.names = ["paper", *(f"dropout_{each}" for each in passes)]
+            dropouts = [f"dropout_{each}" for each in DROPOUT_PASSES]
+            self.names = ["paper", *(dropouts if detectors.has_dropout(self.policy) else ["default"])]
 
     @property
     def usual_temperature(self) -> float:

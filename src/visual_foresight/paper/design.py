@@ -20,7 +20,7 @@ from visual_foresight.core.files import StrPath, reading, require_file
 from visual_foresight.defences.foresight.thresholds import require_rate
 from visual_foresight.envs.games import game_name, rom_name
 
-PREDICTORS = ("shipped", "compact", "paper")
+PREDICTORS = ("shipped", "flow", "compact", "paper")
 FIGURES = (4, 5, 6, 7)
 MAY_BE_ZERO = ("seed", "agent_steps", "compact_quality_updates", "paper_quality_updates")
 VICTIMS = ("usual", "dropout")
@@ -37,6 +37,7 @@ class Design:
     figures: tuple[int, ...] = FIGURES
     games: tuple[str, ...] = ("Pong", "Seaquest", "Freeway", "ChopperCommand", "MsPacman")
     victims: tuple[str, ...] = VICTIMS
+    baselines: bool = True  # without them, the study measures only what another predictor would change
     attacks: tuple[str, ...] = ("fgsm", "bim", "cw")
     eps: float = 0.003
     runs: int = 5
@@ -158,7 +159,8 @@ def _typed(key: str, value: Any, example: Any) -> Any:
         return parse_epsilon(value)
     if isinstance(example, str) and isinstance(value, str):
         return value if key == "title" else value.strip().lower()
-    if isinstance(example, str) or type(value) not in (int, float) or (type(example) is int and value % 1):
-        kind = {str: "text in quotes", int: "a whole number", float: "a number"}[type(example)]
+    suitable = {str: (), bool: (bool,)}.get(type(example), (int, float))
+    if type(value) not in suitable or (type(example) is int and value % 1):
+        kind = {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number"}[type(example)]
         raise SettingError(f"{key} needs {kind}, not {value!r}.")
     return type(example)(value)

@@ -56,10 +56,10 @@ def recovery(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header
     if name in tuned["recovery_thresholds"]:
         core = detectors.detector(name, tuned["recovery_temperatures"][name], tuned["recovery_thresholds"][name])
         plan = replace(plan, defence=core, on_alarm="recover" if name == settings["defence"] else "random")
-    elif name in tuned["levels"]:
-        plan = replace(plan, defence=baseline(name, tuned["levels"][name], plan.policy, plan.env, detectors.sample))
     elif name == "default":
         plan = replace(plan, defence=detectors.detector(name, None))
+    elif name != "none":
+        plan = replace(plan, defence=baseline(name, tuned["levels"][name], plan.policy, plan.env, detectors.sample))
     result: Header = dict(run(plan))
     return {key: result[key] for key in ("returns", "mean_return", "interval", "cut", "distinct_games")}
 

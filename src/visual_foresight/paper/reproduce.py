@@ -25,11 +25,12 @@ from visual_foresight.report.study import write_study_report
 RESULT = "study.json"
 SURFACES = ("stack", "sensor")
 DEFENCES = ("none", "paper", "paper_random", "squeezing", "squeezing_random", "default", "dead_band", "gray_levels")
+PREDICTING = ("paper", "paper_random", "default")
 DROPOUT = 0.2
 FIGURE_NUMBERS = {"detection": 4, "timeline": 5, "recovery": 6, "quality": 7}
 
 # Rough seconds on one core of a recent server, for the estimate.
-SECONDS_PER_UPDATE = {"compact": 0.09, "paper": 0.55, "autoencoder": 0.047}
+SECONDS_PER_UPDATE = {"flow": 0.15, "compact": 0.09, "paper": 0.55, "autoencoder": 0.047}
 SECONDS_PER_STEP = {
     "agent": 0.005,
     "tune": 0.07,
@@ -107,12 +108,13 @@ def _measurements(design: Design) -> Iterator[Measurement]:
         for attack in halves:
             yield measure(measuring.detection, usual, attack, victim="usual")
             yield measure(measuring.detection, dropout, attack, victim="dropout")
-        for defence, ratio in product(DEFENCES, design.ratios):
+        for defence, ratio in product(DEFENCES if design.baselines else PREDICTING, design.ratios):
             attack = {"attack": "fgsm", "surface": design.recovery_surface, "ratio": ratio}
             yield measure(measuring.recovery, usual, attack, defence=defence)
         if seed == 0 and game in design.timeline_games:
             yield measure(measuring.timeline, usual, {"attack": "fgsm", "surface": "stack", "burst": design.burst})
-        for kind, updates in (("compact", design.compact_quality_updates), ("paper", design.paper_quality_updates)):
+        networks = {"flow": design.compact_quality_updates, "paper": design.paper_quality_updates * design.baselines}
+        for kind, updates in networks.items():
             if seed == 0 and game == design.quality_game and updates:
                 trained = _network(design, game, usual["policy"], kind, updates, snapshots=True)
                 snapshots = {name: Artifact(trained, name) for name in (*training.SNAPSHOTS, PREDICTOR_FILE)}
@@ -145,7 +147,8 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs, Inpu
     dropout = trained_agent(design.dropout_steps, DROPOUT, {"policy": policy})
     usual = with_tuning("tuning", {"policy": policy, "autoencoder": autoencoder})
     with_dropout = with_tuning("dropout tuning", {"policy": dropout})
-    return usual, with_dropout, with_tuning("foresight tuning", {"policy": policy})
+    alone = with_tuning("foresight tuning", {"policy": policy})
+    return usual if design.baselines else alone, with_dropout, alone
 
 
 def _network(design: Design, game: str, policy: Source, kind: str, updates: int, snapshots: bool = False) -> Task:

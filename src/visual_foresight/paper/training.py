@@ -87,12 +87,13 @@ def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
         "temperatures": temperatures,
         "thresholds": {name: calibration.threshold(name, temperatures.get(name), DEFAULT_RATE) for name in others},
     }
-    if "autoencoder" in inputs:
-        attacker = Attacker("fgsm", settings["eps"], surface=settings["surface"])
-        rate = settings["recovery_rate"]
-        able = {name: calibration.able_to_alarm(name, temperatures[name], rate) for name in ("paper", "squeezing")}
+    if "default" in detectors.names:  # Figure 6 leaves out the agent with dropout
+        recovering, rate = [name for name in others if name in ("paper", "squeezing")], settings["recovery_rate"]
+        able = {name: calibration.able_to_alarm(name, temperatures[name], rate) for name in recovering}
         tuned["recovery_temperatures"] = {name: temperature for name, (temperature, _) in able.items()}
         tuned["recovery_thresholds"] = {name: threshold for name, (_, threshold) in able.items()}
+    if "autoencoder" in inputs:
+        attacker = Attacker("fgsm", settings["eps"], surface=settings["surface"])
         # As the detectors' temperatures are, the cheap defences are tuned on the study's one attack.
         levels, trials = math.ceil(round(attacker.eps * 255, 3)), [Run(policy, sticky, attacker=attacker, **episodes)]
         choices = {"dead_band": (levels, 2 * levels, 4 * levels), "gray_levels": GrayLevels.SETTINGS}

@@ -103,7 +103,7 @@ def _returns(study: Header) -> Figure:
 def _quality(study: Header) -> Figure:
     table = [row for row in quality_table(study) if row["mean_ap"] is not None]
     figure, ((axes,),) = _grid(1, 1)
-    for kind, colour in (("compact", "#1d4ed8"), ("paper", "#c2410c")):
+    for kind, colour in (("flow", "#1d4ed8"), ("compact", "#15803d"), ("paper", "#c2410c")):
         for surface, line in (("stack", "-"), ("sensor", ":")):
             if points := [
                 (row["mse"], row["mean_ap"]) for row in table if (row["predictor"], row["surface"]) == (kind, surface)

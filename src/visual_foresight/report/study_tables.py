@@ -208,6 +208,7 @@ def differences(design: Header) -> list[str]:
     agents = f"trained for {design['agent_steps']:,} steps" if design["agent_steps"] else "the shipped ones"
     predictor = {
         "shipped": "The predictors are the shipped ones, not the paper's network.",
+        "flow": f"The predictors are flow ones, trained for {design['predictor_updates']:,} updates.",
         "compact": f"The predictors are compact ones, trained for {design['predictor_updates']:,} updates.",
         "paper": f"The paper's predictor had {design['predictor_updates']:,} updates.",
     }[design["predictor"]]
