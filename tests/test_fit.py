@@ -93,8 +93,16 @@ def test_fit_ends_with_a_verdict_from_held_out_games(catch_guard):
     assert found["scores"]["attacked"] < found["scores"]["attacked_guarded"] <= found["scores"]["clean"] == 1
     fresh = vf.evaluate(catch_guard.policy, Catch, guard=catch_guard, episodes=100)["guard"]["alarm_rate"]
     assert fresh <= found["false_alarms"]["rate_at_most"] < 0.1 < 0.9 < found["attack_alarm_rate"]
-    assert catch_guard.core.preset.restoration.corrects
-    assert [each for each in found["problems"] if "without rejecting" not in each] == []
+    assert catch_guard.core.preset.restoration
+    assert [each for each in found["problems"] if "no stronger restoration" not in each] == []
+
+
+@pytest.mark.slow
+def test_a_longer_fit_learns_a_corrector_that_is_harmless(catch_policy):
+    """With the steps of `catch_guard`, that depends on the processor's rounding."""
+    guard = vf.fit(catch_policy, Catch, steps=12_000, rate=0.02)
+    assert guard.core.preset.restoration.corrects
+    assert [each for each in guard.verdict["problems"] if "no stronger restoration" not in each] == []
 
 
 def test_the_guard_file_states_the_threats_that_it_was_tried_against(catch_guard):
