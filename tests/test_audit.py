@@ -141,6 +141,16 @@ def test_a_policy_without_gradients_is_not_called_robust(tmp_path, catch_guard_f
 
 
 @pytest.mark.slow
+def test_a_full_audit_checks_convergence_at_every_epsilon(catch_policy):
+    sizes = {"episodes": 2, "max_steps": 4, "horizon": 4, "attack_steps": 1, "jobs": 1}
+    found = vf.audit(
+        catch_policy, Catch, standard_attacks=["auto"], baselines=[], eps=["4/255", "8/255"], full=True, **sizes
+    )
+    claims = {check["claim"] for check in found["checks"] if "iterations" in check["claim"]}
+    assert claims == {f"At {eps}, more iterations change little" for eps in ("4/255", "8/255")}
+
+
+@pytest.mark.slow
 def test_a_full_audit_scores_its_worst_attacks_on_fresh_games(tmp_path, catch_guard_file):
     summary = foresight(
         "audit", *CATCH, "--guard", catch_guard_file, "--out", tmp_path, "--full", "--eps", 0.0314, *SMALL, "--jobs", 1

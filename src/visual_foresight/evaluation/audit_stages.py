@@ -52,8 +52,11 @@ class Audit:
         checked = [(eps, name) for name in (plan.LEAD, *plan.RIVALS)] + [(audit_checks.UNBOUNDED, plan.LEAD)]
         if scale.whole_games:
             self._attacks[audit_checks.LONGER] = standard[plan.LEAD] | {"steps": plan.LONGER * scale.steps}
-            checked.append((eps, audit_checks.LONGER))
-        self._checked = self._possible((*key, each) for key in checked for each in self._defences if lead)
+            # At every epsilon, since any attack converges where the defence is broken anyway.
+            checked += product(scale.epsilons, (plan.LEAD, audit_checks.LONGER))
+        self._checked = self._possible(
+            (*key, each) for key in dict.fromkeys(checked) for each in self._defences if lead
+        )
         self._brief = self._short | {
             name: math.ceil(plan.CHECKED_SHARE * self._short[name]) for name in ("episodes", "max_steps")
         }
