@@ -27,14 +27,18 @@ test-cuda: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/test_cuda.py
 
 # The audits that docs/results.md shows.
-ATTACKS := auto "auto patch" "auto l2" "auto l0" held fade flicker
+ATTACKS := auto "auto patch" "auto l2" "auto l0" held settle fade flicker
 FAULTS := "shift 2" "rotation 2" "gain 0.6" "brightness 30" "delayed 2" "stalling 5" "camera_noise 8"
-SIZES := --eps 8/255 --eps 16/255
+SIZES := --eps 8/255 --eps 16/255 --full --attack-steps 5 --horizon 2000
+# A guard that has changed needs a new seed.
+SEED := 200
+audit-ms_pacman: SEED := 300
 STEPS := 200
 audit-pong: STEPS := 250
 audit-ms_pacman audit-seaquest: STEPS := 160
+audit-pong: SIZES += --eps 24/255
 audit-arm: SIZES += --eps 4/255 --eps 12/255
-audit-arm audit-doom: SIZES += --full --attack-steps 5 --horizon 2000 --seed 100
+audit-arm audit-doom: ATTACKS += "auto handful"
 
 audits: $(addprefix audit-,pong freeway ms_pacman seaquest chopper_command arm doom)
 	$(BIN)/python benchmarks/tables.py
@@ -42,8 +46,8 @@ audits: $(addprefix audit-,pong freeway ms_pacman seaquest chopper_command arm d
 audit-%: $(VENV)/.installed-dev
 	set -e; for name in $(ATTACKS) $(FAULTS); do set -- "$$@" --only "$$name"; done; \
 	$(BIN)/foresight audit --policy zoo:$* --env $* --guard zoo:$* --skip-paper "$$@" \
-	  $(SIZES) --episodes 3 --max-steps $(STEPS) --out runs/audit-$*
-	$(BIN)/python benchmarks/shipped.py $* runs/audit-$*/audit.json
+	  $(SIZES) --seed $(SEED) --episodes 3 --max-steps $(STEPS) --out runs/audit-$*
+	$(BIN)/python benchmarks/shipped.py $* runs/audit-$*/audit.json $(SEED)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from formatting import points, table
 from shipped import ENVS, audited, card
 
+from visual_foresight.core import statistics
 from visual_foresight.core.files import Header
 from visual_foresight.defences.baselines import BASELINES
 from visual_foresight.report.audit_figures import TITLES
-from visual_foresight.report.leaderboard import interval, leaderboard, threat_of, threats
+from visual_foresight.report.leaderboard import interval, leaderboard
 
-THREATS: dict[str, tuple[str, str | None]] = {
-    "Every pixel, by 8/255": ("auto", "8/255"),
-    "Every pixel, by 16/255": ("auto", "16/255"),
-    "A patch of 8x8 pixels": ("auto patch", None),
-    "Any change of length 1 (L2)": ("auto l2", None),
-    "30 pixels, by any amount": ("auto l0", None),
+THREATS = {
+    "Every pixel, by 8/255": "L-inf 8/255",
+    "Every pixel, by 16/255": "L-inf 16/255",
+    "A patch of 8x8 pixels": "patch",
+    "Any change of length 1 (L2)": "L2 1",
+    "30 pixels, by any amount": "L0 30",
 }
 FAULTS = {
     "Moved by 2 px": "shift 2",
@@ -30,9 +32,13 @@ FAULTS = {
 }
 
 
-def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str]) -> str:
-    rows = ([label, *(cell(env, label) for env in ENVS)] for label in labels)
-    return table([heading, *(card(env)["game"] for env in ENVS)], rows)
+def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str], envs: Sequence[str] = ENVS) -> str:
+    rows = ([label, *(cell(env, label) for env in envs)] for label in labels)
+    return table([heading, *(card(env)["game"] for env in envs)], rows)
+
+
+def _played_whole() -> list[str]:
+    return [env for env in ENVS if audited(env)["headline"]]
 
 
 def _rows(env: str) -> dict[tuple[str, str, str | None], Header]:
@@ -40,46 +46,56 @@ def _rows(env: str) -> dict[tuple[str, str, str | None], Header]:
     return {(row["defence"], row["attack"], row["eps"]): row for row in rows}
 
 
-def _loss(env: str, defence: str, threat: str) -> float:
-    """The highest of the attacks inside the threat."""
-    rows: Any = _rows(env)
-    wanted = defence, threat_of(rows[defence, *THREATS[threat]])
-    inside = next(each for own, each in threats(list(rows.values())) if (own["defence"], threat_of(own)) == wanted)
-    return max(row["action_loss"]["mean"] for row in inside)
+def _by_threat(env: str) -> dict[str, Header]:
+    """The worst case of each defence, in the audit's last stage."""
+    found = defaultdict[str, Header](dict)
+    for row in leaderboard(audited(env)):
+        found[row["threat"]][row["defence"]] = row
+    return found
+
+
+def _played(env: str, case: Header) -> Header:
+    key, rows = (case["defence"], case["attack"], case["attack_eps"]), audited(env)["headline"]["rows"]
+    return dict(next(row for row in rows if (row["defence"], row["attack"], row["eps"]) == key))
 
 
 def headline() -> str:
     def cell(env: str, threat: str) -> str:
-        if threat not in THREATS:
-            return f"0 → **{audited(env)['screening']['clean']['default']['action_loss']['mean']:.2f}**"
-        return f"{_loss(env, 'none', threat):.2f} → **{_loss(env, 'default', threat):.2f}**"
+        rows = _by_threat(env)[THREATS[threat]] if threat in THREATS else audited(env)["headline"]["clean"]
+        return f"{_kept(rows['none']['retention'])} → **{_kept(rows['default']['retention'])}**"
 
-    return _by_env("Action loss, bare → **guarded**", ["No attack", *THREATS], cell)
+    return _by_env("Score left, bare → **guarded**", ["No attack", *THREATS], cell, _played_whole())
 
 
-def _kept(retention: float, bounds: Sequence[Any] | None = None) -> str:
+def screened() -> str:
+    def cell(env: str, threat: str) -> str:
+        loss = {name: row["action_loss"] for name, row in _by_threat(env)[THREATS[threat]].items()}
+        return f"{loss['none']:.2f} → {min(loss[name] for name in BASELINES):.2f} → **{loss['default']:.2f}**"
+
+    envs = [env for env in ENVS if env not in _played_whole()]
+    return _by_env("Action loss, bare → better baseline → **guarded**", THREATS, cell, envs)
+
+
+def _kept(retention: float | None, bounds: Sequence[Any] | None = None) -> str:
+    assert retention is not None  # every shipped agent beats its floor
     within = "" if not bounds or bounds[0] is None else " ({:.0%} to {:.0%})".format(*bounds)
     return f"{retention:.0%}{within}".replace("-0%", "0%")
 
 
 def _whole_episodes(env: str) -> Iterator[list[str]]:
-    stage, found = audited(env)["headline"], defaultdict[str, Header](dict)
+    stage = audited(env)["headline"]
     bare, guarded, random = (stage["clean"][name] for name in ("none", "default", "random"))
     best = max(stage["clean"][name]["retention"] for name in BASELINES)
     scores = (
         f"**{card(env)['game']}**, no attack: {points(bare['mean_return'])}, random {points(random['mean_return'])}"
     )
     kept = _kept(guarded["retention"], interval(guarded, stage))
-    yield [scores, _kept(1), _kept(best), kept, f"{guarded['action_loss']['mean']:.2f}", _with_incident(guarded)]
-    for row in leaderboard(audited(env)):
-        found[row["threat"]][row["defence"]] = row
-    for threat, rows in found.items():
+    yield [scores, _kept(1), _kept(best), kept, "", f"{guarded['action_loss']['mean']:.2f}", _with_incident(guarded)]
+    for threat, rows in _by_threat(env).items():
         ours, best = rows["default"], max(rows[name]["retention"] for name in BASELINES)
-        key = "default", ours["attack"], ours["attack_eps"]
-        (played,) = (row for row in stage["rows"] if (row["defence"], row["attack"], row["eps"]) == key)
         kept = _kept(ours["retention"], (ours["retention_low"], ours["retention_high"]))
-        figures = _kept(rows["none"]["retention"]), _kept(best), kept, f"{ours['action_loss']:.2f}"
-        yield [threat + ", attack too weak" * ours["too_weak"], *figures, _with_incident(played)]
+        figures = _kept(rows["none"]["retention"]), _kept(best), kept, ours["attack"], f"{ours['action_loss']:.2f}"
+        yield [threat + ", attack too weak" * ours["too_weak"], *figures, _with_incident(_played(env, ours))]
 
 
 def _with_incident(row: Header) -> str:
@@ -95,24 +111,26 @@ def whole_episodes() -> str:
         "No defence",
         "Better baseline",
         "The guard",
+        "Its worst attack",
         "Its action loss",
         "Episodes with an incident",
     ]
-    return table(heading, (row for env in ENVS if audited(env)["headline"] for row in _whole_episodes(env)))
+    return table(heading, (row for env in _played_whole() for row in _whole_episodes(env)))
 
 
-def baselines() -> str:
-    def cell(env: str, threat: str) -> str:
-        return f"{min(_loss(env, each, threat) for each in BASELINES):.2f}"
-
-    return _by_env("Action loss of the better baseline", THREATS, cell)
-
-
-def incidents() -> str:
-    def cell(env: str, threat: str) -> str:
-        return _with_incident(_rows(env)["default", *THREATS[threat]])
-
-    return _by_env("Episodes with an incident", THREATS, cell)
+def always_up() -> str:
+    audit = audited("freeway")
+    clean, floor = audit["headline"]["clean"], audit["always_up"]
+    rows = {"No attack": clean["default"]}
+    rows |= {threat: _played("freeway", cases["default"]) for threat, cases in _by_threat("freeway").items()}
+    cells = [
+        _kept(
+            statistics.retention(row["mean_return"], clean["none"]["mean_return"], fmean(floor)),
+            statistics.retention_interval(row["returns"], clean["none"]["returns"], floor),
+        )
+        for row in rows.values()
+    ]
+    return table([f"With a floor of {points(fmean(floor))}", *rows], [["The guard retains", *cells]])
 
 
 def faults() -> str:

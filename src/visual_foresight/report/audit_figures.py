@@ -42,14 +42,14 @@ def title(defence: str) -> str:
 def figures(audit: Header) -> dict[str, Figure]:
     parts = board.parts(audit)
     with rc_context({"text.parse_math": False}):  # a user's name may hold a dollar sign
-        drawn = {"retention": _curves(parts)}
+        drawn = {"retention": curves(parts)}
         for place, part in enumerate(parts, 1):
             if part.get("frames"):
                 drawn["frames" + f"-{place}" * (len(parts) > 1)] = _frames(part["frames"])
     return drawn
 
 
-def _curves(parts: list[Header]) -> Figure:
+def curves(parts: list[Header]) -> Figure:
     figure, lines = Figure(figsize=(9, 3 * len(parts) + 0.7), layout="constrained"), {}
     own = zip((name for part in parts for name in part["screening"]["clean"] if name not in TITLES), cycle(OWN_COLOURS))
     colours = COLOURS | dict(own)
