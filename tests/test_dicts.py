@@ -11,6 +11,7 @@ from robots import TwoCameraPolicy, TwoCameras, logits, played
 from support import Catch, CatchPolicy
 
 import visual_foresight as vf
+from visual_foresight.defences.foresight.snapping import SnapToForesight
 from visual_foresight.export.onnx_file import export
 
 CAMERAS = ("ball", "paddle")
@@ -89,13 +90,22 @@ def test_one_frozen_camera_opens_an_incident(policy, guard, name):
 
 @pytest.mark.slow
 def test_a_lost_camera_does_not_blind_the_other(guard):
-    guard.reset()
     first, other = (TwoCameras().reset(seed=seed)[0] for seed in (0, 1))
     assert not np.array_equal(first["pixels"]["ball"], other["pixels"]["ball"])
-    guard.step(first)
-    decision = guard.step(other | {"pixels": {"ball": other["pixels"]["ball"], "paddle": None}})
-    assert decision.score == np.inf
-    assert np.abs(levels(decision.observation["pixels"]["ball"]) - other["pixels"]["ball"]).max() <= 34
+    partly_lost = other | {"pixels": {"ball": other["pixels"]["ball"], "paddle": None}}
+
+    def after_first(guard, obs):
+        guard.reset()
+        guard.step(first)
+        return guard.step(obs)
+
+    # The ball jumps, which some fitted weights reject or take for a moved camera. A plain snap follows it.
+    snapping = replace(guard.core.preset, restoration=SnapToForesight(), norms=None)
+    snapped = after_first(vf.Guard(replace(guard.file, presets={"default": snapping}), guard.policy), partly_lost)
+    assert np.abs(levels(snapped.observation["pixels"]["ball"]) - other["pixels"]["ball"]).max() <= 34
+    whole, decision = (after_first(guard, obs) for obs in (other, partly_lost))
+    assert decision.score == snapped.score == np.inf
+    assert np.abs(levels(decision.observation["pixels"]["ball"]) - whole.observation["pixels"]["ball"]).max() <= 34
     assert decision.observation["pixels"]["paddle"].shape == (1, 16, 26)
     lost = guard.step(None)
     assert lost.alarm
