@@ -21,6 +21,17 @@ LONG_MOMENTUM = 0.99  # an object may rest for long, so its perturbation must do
 MARGIN, SURROUND = 5, 9  # the sides of squares around a moving pixel
 
 
+def _note(context: AttackContext, name: str, *batches: Tensor) -> None:
+    for state, *rows in zip(context.states, *batches, strict=True):
+        state.notes[name] = rows
+
+
+def _recalled(context: AttackContext, name: str, *first_rows: Tensor) -> list[Tensor]:
+    """The batches that were last noted. An env with no note yet has `first_rows`."""
+    kept = [state.notes.get(name, first_rows) for state in context.states]
+    return [torch.stack(rows) for rows in zip(*kept, strict=True)]
+
+
 @dataclass(frozen=True)
 class Held:
     """Holds one perturbation on a few pixels while they stand still, so that a defence comes to accept it.
@@ -33,8 +44,7 @@ class Held:
 
     def __call__(self, context: AttackContext) -> Tensor:
         blank = torch.zeros_like(context.clean[0])
-        kept = [state.notes.get("held", (blank, blank, blank - 1, blank)) for state in context.states]
-        change, age, refused, velocity = map(torch.stack, zip(*kept, strict=True))
+        change, age, refused, velocity = _recalled(context, "held", blank, blank, blank - 1, blank)
         gradient = gain_and_gradient(replace(context, view=UNDEFENDED).gain("reach"), context.clean + change)[1]
         velocity = with_momentum(gradient, velocity, MOMENTUM)
 
@@ -52,8 +62,7 @@ class Held:
         age = (age + 1) * (change != 0)
         is_stopped = (age >= PATIENCE) & ((seen - context.clean) * change <= 0)
         refused = torch.where(is_stopped, context.clean, refused)
-        for state, *rows in zip(context.states, change, age, refused, velocity, strict=True):
-            state.notes["held"] = rows
+        _note(context, "held", change, age, refused, velocity)
         return candidate
 
 
@@ -65,16 +74,14 @@ class Settle:
 
     def __call__(self, context: AttackContext) -> Tensor:
         blank = torch.zeros_like(context.clean[0])
-        kept = [state.notes.get("settled", (blank, blank)) for state in context.states]
-        signs, velocity = map(torch.stack, zip(*kept, strict=True))
+        signs, velocity = _recalled(context, "settled", blank, blank)
         gain = replace(context, view=UNDEFENDED, whole_stack=True).gain("worst")
         by_frame = gain_and_gradient(gain, context.stacks)[1].unflatten(1, (context.spec.stack, -1))
         gradient = by_frame.sum(1).repeat(1, len(blank) // context.spec.colours, 1, 1)  # it will be in every frame
         velocity = with_momentum(gradient, velocity, LONG_MOMENTUM)
         moving = functional.max_pool2d(context.motion(), 3, 1, 1) * 255 > STILL_LEVELS
         signs = torch.where(moving, velocity.sign(), signs)
-        for state, *rows in zip(context.states, signs, velocity, strict=True):
-            state.notes["settled"] = rows
+        _note(context, "settled", signs, velocity)
         return torch.where(signs == 0, context.random_corner(), context.clean + context.eps * signs)
 
 
