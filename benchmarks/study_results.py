@@ -81,6 +81,22 @@ def study_dropout() -> str:
     return _precision_table("dropout", DROPOUT)
 
 
+def study_changed() -> str:
+    found = {
+        row["game"]: row
+        for row in study_tables.detection_table(_study())
+        if (row["attack"], row["surface"], row["victim"], row["detector"]) == ("cw", "stack", "usual", "default")
+    }
+    games = _study()["design"]["games"]
+    figures = {
+        "AP": "{average_precision:.2f}",
+        "Changed actions, where the attack fooled the bare policy": "{changed_on_positives:.1%}",
+        "Changed actions, on steps with no attack": "{changed_on_negatives:.1%}",
+    }
+    rows = ([label, *(form.format(**found[game]) for game in games)] for label, form in figures.items())
+    return table(["The default preset under CW, on `stack`", *games], rows)
+
+
 def study_recovery() -> str:
     found = {(row["game"], row["defence"], row["ratio"]): row for row in study_tables.recovery_table(_study())}
 
