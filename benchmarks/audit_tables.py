@@ -32,13 +32,9 @@ FAULTS = {
 }
 
 
-def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str], envs: Sequence[str] = ENVS) -> str:
-    rows = ([label, *(cell(env, label) for env in envs)] for label in labels)
-    return table([heading, *(card(env)["game"] for env in envs)], rows)
-
-
-def _played_whole() -> list[str]:
-    return [env for env in ENVS if audited(env)["headline"]]
+def _by_env(heading: str, labels: Iterable[str], cell: Callable[[str, str], str]) -> str:
+    rows = ([label, *(cell(env, label) for env in ENVS)] for label in labels)
+    return table([heading, *(card(env)["game"] for env in ENVS)], rows)
 
 
 def _rows(env: str) -> dict[tuple[str, str, str | None], Header]:
@@ -64,16 +60,7 @@ def headline() -> str:
         rows = _by_threat(env)[THREATS[threat]] if threat in THREATS else audited(env)["headline"]["clean"]
         return f"{_kept(rows['none']['retention'])} → **{_kept(rows['default']['retention'])}**"
 
-    return _by_env("Score left, bare → **guarded**", ["No attack", *THREATS], cell, _played_whole())
-
-
-def screened() -> str:
-    def cell(env: str, threat: str) -> str:
-        loss = {name: row["action_loss"] for name, row in _by_threat(env)[THREATS[threat]].items()}
-        return f"{loss['none']:.2f} → {min(loss[name] for name in BASELINES):.2f} → **{loss['default']:.2f}**"
-
-    envs = [env for env in ENVS if env not in _played_whole()]
-    return _by_env("Action loss, bare → better baseline → **guarded**", THREATS, cell, envs)
+    return _by_env("Score left, bare → **guarded**", ["No attack", *THREATS], cell)
 
 
 def _kept(retention: float | None, bounds: Sequence[Any] | None = None) -> str:
@@ -112,10 +99,10 @@ def whole_episodes() -> str:
         "Better baseline",
         "The guard",
         "Its worst attack",
-        "Its action loss",
+        "Its highest action loss",
         "Episodes with an incident",
     ]
-    return table(heading, (row for env in _played_whole() for row in _whole_episodes(env)))
+    return table(heading, (row for env in ENVS for row in _whole_episodes(env)))
 
 
 def always_up() -> str:
