@@ -3,6 +3,7 @@
 python benchmarks/shipped.py pong runs/audit-pong/audit.json SEED
 """
 
+import hashlib
 import json
 import sys
 from functools import cache
@@ -10,11 +11,13 @@ from pathlib import Path
 
 import torch
 from formatting import RESULTS
+from safetensors.torch import save
 
 import visual_foresight as vf
 from visual_foresight import zoo
 from visual_foresight.cli.info import describe
 from visual_foresight.core.files import Header, load_json, load_tensors, write_atomically
+from visual_foresight.defences.foresight.file import GuardFile
 from visual_foresight.report.audit_figures import curves
 from visual_foresight.report.pages import figure_bytes
 
@@ -36,7 +39,11 @@ def selecting() -> list[str]:
 
 
 def _checksums(env: str) -> dict[str, str]:
-    return {kind: card(env)[kind]["sha256"] for kind in ("agent", "guard")}
+    """Of the guard, only what these audits play counts. They skip the preset `paper`."""
+    path = zoo.resolve(zoo.PREFIX + env, "guard")
+    preset = json.dumps(GuardFile.load(path).presets["default"].to_header()).encode()
+    guard = hashlib.sha256(preset + save(load_tensors(path)[1])).hexdigest()
+    return {"agent": card(env)["agent"]["sha256"], "guard": guard}
 
 
 @cache

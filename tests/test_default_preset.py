@@ -217,7 +217,9 @@ def test_the_cheap_baselines_do_what_they_say(pong, guard, pong_play):
     scores = [float(each.score) for each in defended(residual, [observations[80], noisy[80]])]
     assert scores == pytest.approx([0, 1 / 255], abs=1e-6)
     assert [float(each.score) > 0 for each in defended(copying, observations[79:81])] == [False, True]
-    assert float(defended(copying, [observations[80][[3] * 4]] * 2)[1].score) == 0
+    assert copying.preset.snap_levels == guard.file.presets["paper"].snap_levels > 0
+    unsnapped = replace(copying, preset=replace(copying.preset, snap_levels=0))
+    assert float(defended(unsnapped, [observations[80][[3] * 4]] * 2)[1].score) == 0
 
 
 def test_the_guard_is_a_defence_like_any_other(guard, pong_play):

@@ -8,6 +8,7 @@ from support import Catch, CatchPolicy, foresight, kill_when
 
 import visual_foresight as vf
 from visual_foresight.core import progress
+from visual_foresight.defences.foresight.recoveries import ActOnDelivered
 from visual_foresight.defences.foresight.thresholds import raised, scores_of, threshold_for, with_threshold
 from visual_foresight.envs.pool import EnvPool
 from visual_foresight.evaluation import pace
@@ -188,8 +189,19 @@ def test_the_fit_command_goes_on_after_a_kill_and_overwrites_nothing(tmp_path):
 
 @pytest.mark.slow
 def test_the_calibrate_command_stores_its_settings(tmp_path):
-    settings = ["--distance", "chi2", "--temperature", 0.5, "--predicted-frames", "all", "--steps", 40]
+    settings = ["--distance", "chi2", "--temperature", 0.5, "--predicted-frames", "all", "--snap-levels", 1]
     out = tmp_path / "chi2.guard"
-    foresight("calibrate", "--policy", "zoo:pong", "--env", "Pong", "--predictor", "zoo:pong", "--out", out, *settings)
+    sources = ["--policy", "zoo:ms_pacman", "--env", "MsPacman", "--predictor", "zoo:ms_pacman"]
+    foresight("calibrate", *sources, "--out", out, "--steps", 40, *settings)
     preset = vf.Guard.load(out, preset="paper").core.preset
     assert (preset.detector.distance, preset.detector.temperature, preset.predicted_frames) == ("chi2", 0.5, "all")
+    assert preset.snap_levels == 1
+    assert vf.Guard.load(out).core.preset.restoration.least_levels == 14  # as its fit chose, and not the usual 18
+
+
+def test_calibrating_a_guard_that_only_watches_does_not_make_it_restore(catch_policy, catch_guard_file):
+    guard = vf.Guard.load(catch_guard_file, catch_policy)
+    presets = {"default": replace(guard.core.preset, recovery=ActOnDelivered())}
+    watching = vf.Guard(replace(guard.file, presets=presets), catch_policy)
+    assert vf.calibrate(catch_policy, Catch, watching, steps=40).core.preset.only_watches
+    assert not vf.calibrate(catch_policy, Catch, guard.file.predictor, steps=40).core.preset.only_watches

@@ -49,6 +49,21 @@ def test_the_score_and_the_recovery_are_the_papers(pong_policy, pong_guard, pong
         assert decision.action == pong_policy.act(decision.observation) == decision.outputs.argmax()
 
 
+def test_the_papers_preset_does_not_carry_an_attack_into_its_prediction(pong_guard, pong_play):
+    observations, actions = pong_play
+    noise = np.random.default_rng(0).choice([-2, 2], np.shape(observations))
+    attacked = (observations + noise).clip(0, 255).astype(np.uint8)
+
+    def share_moved(guard):
+        clean, noisy = (
+            [each.prediction for each in replay(guard, given, actions)] for given in (observations, attacked)
+        )
+        return np.mean(np.array(clean[1:]) != np.array(noisy[1:]))
+
+    assert share_moved(pong_guard) < 0.03
+    assert share_moved(changed(pong_guard, snap_levels=0)) > 0.3
+
+
 def test_the_four_prediction_variant_stacks_its_last_four_predictions(pong_guard, pong_play):
     decisions = replay(changed(pong_guard, predicted_frames="all", threshold=-1.0), *pong_play)
     for step in (3, 60, 149):
@@ -208,7 +223,7 @@ def test_a_saved_guard_decides_the_same_and_finds_its_zoo_policy(tmp_path, pong_
 
 def test_a_guard_knows_its_policy(catch_guard_file):
     assert vf.Guard.load(catch_guard_file, vf.load_policy(CatchPolicy(gain=1.001), output="logits")).threshold > 0
-    with pytest.raises(vf.ForesightError, match=r"another policy.*calibrate"):
+    with pytest.raises(vf.ForesightError, match=r"another policy.*fit --predictor"):
         vf.Guard.load(catch_guard_file, vf.load_policy(CatchPolicy(gain=1.2), output="logits"))
     with pytest.raises(vf.ForesightError, match=r"needs its policy \(CatchPolicy\)"):
         vf.Guard.load(catch_guard_file)

@@ -263,7 +263,8 @@ def test_a_study_without_baselines_repeats_the_results_that_depend_on_the_predic
     part, wanted = json.loads((tmp_path / "out/study.json").read_text()), []
     for result in smoke[1]["results"]:
         if result.get("victim") == "usual":
-            wanted.append(result | {"detectors": {name: result["detectors"][name] for name in ("paper", "default")}})
+            kept = {name: result["detectors"][name] for name in ("paper", "copy_last_frame", "default")}
+            wanted.append(result | {"detectors": kept})
         elif result["figure"] == "timeline" or result.get("defence") in ("paper", "paper_random", "default"):
             wanted.append(result)
     assert part["results"] == wanted
@@ -337,8 +338,8 @@ def test_the_smoke_study_has_every_figure_and_agrees_with_evaluate(smoke, tmp_pa
     assert study["failures"] == []
     prepared = {each["cell"]: each for each in study["preparation"]}
     assert set(prepared["dropout tuning Pong 0"]["thresholds"]) == {"paper", "dropout_10", "dropout_20", "dropout_30"}
-    beside_rivals = prepared["tuning Pong 0"]["temperatures"]["paper"]
-    assert prepared["foresight tuning Pong 0"]["temperatures"] == {"paper": beside_rivals}
+    snapping, raw = (prepared[f"{name} Pong 0"]["thresholds"]["paper"] for name in ("tuning", "Figure 7 tuning"))
+    assert snapping != raw
     foresight("report", out / "study.json", "--out", tmp_path)
     for name in ["report.html", *(f"figures/figure{number}.{kind}" for number in "4567" for kind in ("svg", "pdf"))]:
         assert (tmp_path / name).read_bytes() == (out / name).read_bytes()

@@ -145,6 +145,9 @@ def calibrate(
         float | None, Option(help="Of the preset paper's softmax.  [default: the spread of Q-values, or 1]")
     ] = None,
     predicted_frames: Annotated[str, Option(help="For the preset paper: newest or all.")] = "newest",
+    snap_levels: Annotated[
+        int, Option(help="For the preset paper: predicted pixels this near the background become the background.")
+    ] = 4,
     seed: options.Seed = 0,
     force: options.Force = False,
     loading: options.Loading,
@@ -156,17 +159,19 @@ def calibrate(
     from visual_foresight.cli.info import describe
     from visual_foresight.core.folders import require_writable
     from visual_foresight.defences.foresight.detectors import ActionDistance
-    from visual_foresight.defences.foresight.presets import Preset, standard_presets
-    from visual_foresight.fitting.calibrate import calibrate
+    from visual_foresight.defences.foresight.presets import SNAP_LEVELS, Preset
+    from visual_foresight.fitting.calibrate import calibrate, presets_for
     from visual_foresight.predictors.stored import load_predictor
 
-    paper = Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames)
+    paper = Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames, snap_levels=snap_levels)
     agent = loading.policy(policy, playing.sample)
-    if not agent and paper != Preset():
+    if not agent and paper != Preset(snap_levels=SNAP_LEVELS):
         raise SettingError("The preset paper compares actions, so its settings need --policy.")
     pool = playing.pool(env, agent)
     require_writable(out, force)
-    presets = agent and standard_presets(load_predictor(zoo.resolve(predictor, "guard"))[0], paper)
+    presets = agent and presets_for(predictor, load_predictor(zoo.resolve(predictor, "guard"))[0], True) | {
+        "paper": paper
+    }
     calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=presets).save(out)
     text.show(describe(out), json, text.guard)
 

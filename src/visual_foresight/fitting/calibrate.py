@@ -14,7 +14,7 @@ from visual_foresight import zoo
 from visual_foresight.core import statistics
 from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import MismatchError, SettingError
-from visual_foresight.core.files import Header, StrPath
+from visual_foresight.core.files import Header, StrPath, load_tensors
 from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import Budget, progress
 from visual_foresight.core.scaling import reduced, reduction_for
@@ -76,6 +76,7 @@ def calibrate(
         policy: Anything that `load_policy` takes, or None for a guard that serves any controller.
         env: An Atari game's name, a Gymnasium id, a factory or an env.
         predictor: A `zoo:` name, a predictor or guard file, a guard, or a `Predictor` of your own.
+            A guard keeps its restoration. Any other gets the full one, which only `fit` checks for harm.
         rate: The share of clean steps that may raise a false alarm.
         steps: How many clean steps each preset plays; 40,000 if no budget is given.
         minutes: A time budget for all presets together.
@@ -98,7 +99,7 @@ def calibrate(
     policy = (policy or no_policy(pool.spec, pick_device(None))).fitted_to(pool.spec, "env")
     network, training = open_predictor(predictor, pool, policy)
     if presets is None:
-        presets = presets_without_policy(network) if is_absent(policy) else standard_presets(network)
+        presets = presets_for(predictor, network, not is_absent(policy))
     if is_absent(policy) and any(isinstance(each.detector, ActionDistance) for each in presets.values()):
         raise SettingError("A detector that compares actions needs a policy.")
     if "default" not in presets:
@@ -123,6 +124,20 @@ def calibrate(
         training=training,
     )
     return Guard(file, policy)
+
+
+def presets_for(source: PredictorSource, network: Predictor, has_policy: bool) -> dict[str, Preset]:
+    """The standard presets. A guard keeps its restoration, since `fit` may have found a stronger one harmful."""
+    presets = standard_presets(network) if has_policy else presets_without_policy(network)
+    if isinstance(source, str | os.PathLike) and "presets" in load_tensors(path := zoo.resolve(source, "guard"))[0]:
+        kept = GuardFile.load(path).presets["default"]
+    elif isinstance(source, Guard):
+        kept = source.file.presets["default"]
+    else:
+        return presets
+    if kept.restoration:
+        presets["default"] = replace(presets["default"], restoration=kept.restoration, recovery=kept.recovery)
+    return presets
 
 
 def open_predictor(source: PredictorSource, pool: EnvPool, policy: Policy) -> tuple[Predictor, Header]:

@@ -20,7 +20,7 @@ DROPOUT_PASSES = (10, 20, 30)
 
 
 class Detectors:
-    """One agent's detectors. Without an autoencoder, they are foresight, and dropout or else the default preset."""
+    """One agent's detectors. Without an autoencoder, they are foresight, and dropout or else its two relatives."""
 
     def __init__(self, guard: Guard, autoencoder: Path | None) -> None:
         self._guard, self.policy = guard, guard.policy
@@ -29,10 +29,12 @@ class Detectors:
         if autoencoder:
             self.with_softmax = ["paper", "squeezing", "autoencoder_divergence", "copy_last_frame"]
             self.names = [*self.with_softmax, "autoencoder_error", "background", "default"]
-        else:
+        elif detectors.has_dropout(self.policy):
             self.with_softmax = ["paper"]
-            dropouts = [f"dropout_{each}" for each in DROPOUT_PASSES]
-            self.names = ["paper", *(dropouts if detectors.has_dropout(self.policy) else ["default"])]
+            self.names = ["paper", *(f"dropout_{each}" for each in DROPOUT_PASSES)]
+        else:
+            self.with_softmax = ["paper", "copy_last_frame"]
+            self.names = [*self.with_softmax, "default"]
 
     @property
     def usual_temperature(self) -> float:
@@ -45,15 +47,16 @@ class Detectors:
         if name == "default":
             return core
         if name == "paper":
-            preset = Preset(ActionDistance(temperature=temperature), threshold=threshold)
+            preset = replace(self._preset(name, temperature), threshold=threshold)
             return replace(core, predictor=predictor or core.predictor, preset=preset, name=name)
         return without_predictor(core, name, replace(self._preset(name, temperature), threshold=threshold))
 
     def _preset(self, name: str, temperature: float | None) -> Preset:
         if name == "background":
             return Preset(background_residual)
-        if name == "copy_last_frame":
-            return Preset(ActionDistance(temperature=temperature))
+        if name in ("paper", "copy_last_frame"):  # both snap, so that the gap between them is the predictor's doing
+            levels = self._guard.file.presets["paper"].snap_levels
+            return Preset(ActionDistance(temperature=temperature), snap_levels=levels)
         if name == "squeezing":
             return Preset(detectors.FeatureSqueezing(temperature=temperature), detectors.act_on_squeezed)
         if not isinstance(self._autoencoder, Autoencoder):

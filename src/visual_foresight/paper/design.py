@@ -17,12 +17,13 @@ from visual_foresight.core.errors import (
     require_between,
 )
 from visual_foresight.core.files import StrPath, reading, require_file
+from visual_foresight.defences.foresight.presets import SNAP_LEVELS
 from visual_foresight.defences.foresight.thresholds import require_rate
 from visual_foresight.envs.games import game_name, rom_name
 
 PREDICTORS = ("shipped", "flow", "compact", "paper")
 FIGURES = (4, 5, 6, 7)
-MAY_BE_ZERO = ("seed", "agent_steps", "compact_quality_updates", "paper_quality_updates")
+MAY_BE_ZERO = ("seed", "agent_steps", "snap_levels", "compact_quality_updates", "paper_quality_updates")
 VICTIMS = ("usual", "dropout")
 MOST_TASKS, MOST_FILE_BYTES = 100_000, 2**20
 FEWEST_SNAPSHOT_UPDATES = 8
@@ -46,6 +47,7 @@ class Design:
     agents: int = 1
     agent_steps: int = 0  # 0 takes the shipped agents
     predictor: str = "shipped"
+    snap_levels: int = SNAP_LEVELS
     predictor_updates: int = 16_000
     recorded_steps: int = 80_000
     autoencoder_updates: int = 30_000
@@ -85,6 +87,7 @@ class Design:
         for ratio in self.ratios:
             require_between("A ratio", ratio, 0, 1)
         require_rate(self.recovery_rate)
+        require_between("snap_levels", self.snap_levels, 0, 255)
         require_among("predictor", self.predictor, PREDICTORS)
         if self.agents > 1 and not self.agent_steps:
             raise SettingError("One agent is shipped for each game. For more, give agent_steps.")
@@ -116,6 +119,7 @@ SCALES = {
         agents=3,
         agent_steps=10_000_000,
         predictor="paper",
+        snap_levels=0,
         predictor_updates=640_000,
         recorded_steps=1_000_000,
         autoencoder_updates=640_000,

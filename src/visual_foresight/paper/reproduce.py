@@ -30,7 +30,7 @@ DROPOUT = 0.2
 FIGURE_NUMBERS = {"detection": 4, "timeline": 5, "recovery": 6, "quality": 7}
 
 # Rough seconds on one core of a recent server, for the estimate.
-SECONDS_PER_UPDATE = {"flow": 0.15, "compact": 0.09, "paper": 0.55, "autoencoder": 0.047}
+SECONDS_PER_UPDATE = {"flow": 0.12, "compact": 0.09, "paper": 0.55, "autoencoder": 0.047}
 SECONDS_PER_STEP = {
     "agent": 0.005,
     "tune": 0.07,
@@ -90,7 +90,7 @@ def run_study(
 
 def _measurements(design: Design) -> Iterator[Measurement]:
     for game, seed in product(design.games, range(design.agents)):
-        usual, dropout, alone = _victims(design, game, seed)
+        usual, dropout, unsnapped = _victims(design, game, seed)
 
         def measure(
             job: Job, inputs: Inputs, attack: Header, game: str = game, seed: int = seed, **place: object
@@ -118,11 +118,12 @@ def _measurements(design: Design) -> Iterator[Measurement]:
             if seed == 0 and game == design.quality_game and updates:
                 trained = _network(design, game, usual["policy"], kind, updates, snapshots=True)
                 snapshots = {name: Artifact(trained, name) for name in (*training.SNAPSHOTS, PREDICTOR_FILE)}
-                yield from (measure(measuring.quality, alone | snapshots, attack, predictor=kind) for attack in halves)
+                for attack in halves:
+                    yield measure(measuring.quality, unsnapped | snapshots, attack, predictor=kind)
 
 
 def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs, Inputs]:
-    """Agents with their tuned detectors: the usual one, the one with dropout, and the usual one with no baselines."""
+    """Agents with their tuned detectors: the usual one, the one with dropout, and the usual one for Figure 7."""
 
     def trained_agent(steps: int, dropout: float, inputs: Inputs) -> Artifact:
         settings = {"game": game, "seed": seed, "steps": steps, "dropout": dropout}
@@ -130,9 +131,10 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs, Inpu
             Task(f"{'dropout ' * bool(dropout)}agent {game} {seed}", training.agent, settings, inputs), AGENT_FILE
         )
 
-    def with_tuning(label: str, inputs: Inputs) -> Inputs:
+    def with_tuning(label: str, inputs: Inputs, snap_levels: int = design.snap_levels) -> Inputs:
         names = ("eps", "tuning_steps", "calibration_steps", "recovery_rate")
-        settings = {"game": game, "surface": design.recovery_surface} | {name: getattr(design, name) for name in names}
+        settings = {"game": game, "surface": design.recovery_surface, "snap_levels": snap_levels}
+        settings |= {name: getattr(design, name) for name in names}
         tuned = Task(f"{label} {game} {seed}", training.tune, settings, inputs | {"predictor": predictor})
         return inputs | {"guard": Artifact(tuned, GUARD), "tuned": Artifact(tuned, TUNED)}
 
@@ -148,7 +150,8 @@ def _victims(design: Design, game: str, seed: int) -> tuple[Inputs, Inputs, Inpu
     usual = with_tuning("tuning", {"policy": policy, "autoencoder": autoencoder})
     with_dropout = with_tuning("dropout tuning", {"policy": dropout})
     alone = with_tuning("foresight tuning", {"policy": policy})
-    return usual if design.baselines else alone, with_dropout, alone
+    # Figure 7 sets a network's error against its detection, so both must be those of its raw output.
+    return usual if design.baselines else alone, with_dropout, with_tuning("Figure 7 tuning", {"policy": policy}, 0)
 
 
 def _network(design: Design, game: str, policy: Source, kind: str, updates: int, snapshots: bool = False) -> Task:

@@ -11,6 +11,7 @@ from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.files import Header, write_atomically
 from visual_foresight.core.progress import Budget
 from visual_foresight.defences.baselines import GrayLevels
+from visual_foresight.defences.foresight.presets import standard_presets
 from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE
 from visual_foresight.envs.atari import PROTOCOL_STICKY
 from visual_foresight.envs.pool import EnvPool
@@ -73,7 +74,8 @@ def network(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
 def tune(settings: Header, inputs: Mapping[str, Path], work: Path) -> Header:
     """Tune and calibrate the detectors. All get the same calibration, and the same choice of temperatures."""
     policy, sticky = load_policy(inputs["policy"]), EnvPool(settings["game"], PROTOCOL_STICKY)
-    guard = calibrate(policy, sticky, inputs["predictor"], steps=settings["calibration_steps"])
+    presets = standard_presets(load_predictor(inputs["predictor"])[0], settings["snap_levels"])
+    guard = calibrate(policy, sticky, inputs["predictor"], steps=settings["calibration_steps"], presets=presets)
     guard.save(work / GUARD)
     detectors = Detectors(guard, inputs.get("autoencoder"))
     episodes: Header = {"episodes": TUNING_EPISODES, "seed": TUNING_SEED, "max_steps": settings["tuning_steps"]}

@@ -227,6 +227,12 @@ def differences(design: Header) -> list[str]:
         "Each pass keeps its mask between steps.",
         f"Runs: {design['runs']}, each one episode of at most {design['max_steps']:,} steps.",
     ]
+    if levels := design.get("snap_levels"):
+        found.insert(
+            2,
+            f"Except in Figure 7, a predicted pixel within {levels} gray levels of the background becomes the "
+            "background. The paper has no such step. The control that copies the last frame gets it too.",
+        )
     if 7 in design["figures"]:
         found.append(
             f"Figure 7 plays at most {min(design['max_steps'], design['quality_steps']):,} steps of each episode, and "

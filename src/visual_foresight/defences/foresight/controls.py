@@ -34,7 +34,8 @@ def without_predictor(core: Core, name: str, preset: Preset) -> Core:
 def cheap_detectors(guard: Guard) -> dict[str, Core]:
     """The detectors that need no predictor, by name. They give scores and have no threshold."""
     paper = guard.file.presets.get("paper", Preset())
-    presets = {"background": Preset(background_residual), "copy_last_frame": Preset(paper.detector)}
+    copying = Preset(paper.detector, snap_levels=paper.snap_levels)
+    presets = {"background": Preset(background_residual), "copy_last_frame": copying}
     return {name: without_predictor(guard.core, name, preset) for name, preset in presets.items()}
 
 

@@ -23,6 +23,7 @@ from visual_foresight.defences.foresight.camera.norms import Norms
 from visual_foresight.defences.foresight.camera.timing import LONGEST_DELAY
 from visual_foresight.defences.foresight.parts import StepContext
 from visual_foresight.defences.foresight.presets import Preset
+from visual_foresight.defences.foresight.snapping import snapped
 from visual_foresight.defences.foresight.step import State, Step, StepOutput
 from visual_foresight.policies.absent import is_absent
 from visual_foresight.policies.policy import Policy
@@ -83,10 +84,15 @@ class Core(StagedDefence):
         """The coming frame is rounded, so that an 8-bit observation can be handed back exactly as it was used."""
         inputs = self._inputs(state.frames, state.actions, state.camera.delay if state.camera else None)
         frame, *doubt = foreseen(self.predictor, *inputs)
-        return to_gray_levels(frame), *doubt
+        return self._rounded(frame), *doubt
 
     def _predict(self, frames: Tensor, actions: Tensor, delay: Tensor | None) -> Tensor:
-        return to_gray_levels(self.predictor(*self._inputs(frames, actions, delay)))
+        return self._rounded(self.predictor(*self._inputs(frames, actions, delay)))
+
+    def _rounded(self, prediction: Tensor) -> Tensor:
+        if levels := self.preset.snap_levels:
+            prediction = snapped(prediction, self.predictor.background, levels, prediction)
+        return to_gray_levels(prediction)
 
     def _inputs(self, frames: Tensor, actions: Tensor, delay: Tensor | None) -> tuple[Tensor, Tensor]:
         history = self.predictor.history

@@ -38,8 +38,8 @@ class Probes(NamedTuple):
         difference = (_gaps(policy, self.stacks) - self.gaps).abs().max()
         if not difference <= TOLERANCE * self.gaps.abs().max() + 1e-5:
             raise MismatchError(
-                "This guard was calibrated for another policy. Recalibrate it with "
-                "`foresight calibrate --predictor GUARD --policy P --env E --out NEW`, "
+                "This guard was calibrated for another policy. Fit it again, with no training: "
+                "`foresight fit --predictor GUARD --policy P --env E --out NEW`, "
                 "or `vf.fit(policy, env, predictor=GUARD)`."
             )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from visual_foresight.core.errors import SettingError, choose, require_among, require_positive
+from visual_foresight.core.errors import SettingError, choose, require_among, require_between, require_positive
 from visual_foresight.core.files import Header
 from visual_foresight.core.spec import Spec
 from visual_foresight.defences.foresight.camera.norms import Norms
@@ -20,6 +20,7 @@ from visual_foresight.defences.foresight.restorations import RESTORATIONS, usual
 from visual_foresight.predictors.base import Predictor
 
 PREDICTED_FRAMES = ("newest", "all")
+SNAP_LEVELS = 4  # of the preset `paper`; more begins to erase faint objects
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,11 @@ class Preset:
         restoration: A callable from a `StepContext` to the repaired frame. Without one, frames are kept as delivered.
         predicted_frames: "newest" compares with remembered frames and one prediction, as in the paper's text.
             "all" compares with a stack of one-step predictions, as in its authors' code.
-        incidents: How scores add up to an incident. `calibrate` sets the fields after this one, but for the next.
+        incidents: How scores add up to an incident. `calibrate` sets the fields that are not listed here.
         checks_camera: Find, name and repair the camera's faults, and open incidents only for what matters.
             It needs a restoration, and the detector `ActionsAndPixels` or `Pixels`.
+        snap_levels: A predicted pixel within this many gray levels of the background becomes the background.
+            Without it or a restoration, a predictor that copies pixels carries an attack on into its prediction.
 
     Example:
         >>> preset = vf.Preset(detector=lambda step: (step.frame - step.prediction).abs().mean((1, 2, 3)))
@@ -54,9 +57,11 @@ class Preset:
     calibration: Header = field(default_factory=dict)  # how the threshold was found
     checks_camera: bool = False
     norms: Norms | None = None  # what is usual for the camera
+    snap_levels: int = 0
 
     def __post_init__(self) -> None:
         require_among("choice of predicted frames", self.predicted_frames, PREDICTED_FRAMES)
+        require_between("snap_levels", self.snap_levels, 0, 255)
         if math.isnan(self.threshold):
             raise SettingError("The threshold is NaN.")
         for scale in self.scales:
@@ -79,7 +84,7 @@ class Preset:
 
     def uncalibrated(self) -> "Preset":
         parts = self.detector, self.recovery, self.restoration, self.predicted_frames, self.incidents
-        return Preset(*parts, checks_camera=self.checks_camera)
+        return Preset(*parts, checks_camera=self.checks_camera, snap_levels=self.snap_levels)
 
     def to_header(self) -> Header:
         return {
@@ -87,6 +92,7 @@ class Preset:
             "recovery": _describe(self.recovery_in_use, RECOVERIES),
             "restoration": self.restoration and _describe(self.restoration, RESTORATIONS),
             "predicted_frames": self.predicted_frames,
+            "snap_levels": self.snap_levels,
             "incidents": asdict(self.incidents),
             "threshold": self.threshold,
             "centres": self.centres,
@@ -110,14 +116,15 @@ class Preset:
             header["calibration"],
             norms is not None,
             norms,
+            header.get("snap_levels", 0),
         )
 
 
-def standard_presets(predictor: Predictor, paper: Preset | None = None) -> dict[str, Preset]:
+def standard_presets(predictor: Predictor, snap_levels: int = SNAP_LEVELS) -> dict[str, Preset]:
     """The presets of a new guard, before calibration."""
     return {
         "default": Preset(ActionsAndPixels(), ActOnRestored(), usual_restoration(predictor), checks_camera=True),
-        "paper": paper or Preset(recovery=ActOnPrediction()),
+        "paper": Preset(recovery=ActOnPrediction(), snap_levels=snap_levels),
     }
 
 
