@@ -12,7 +12,6 @@ from torch import Tensor
 
 from visual_foresight.attacks.attacker import Attacker
 from visual_foresight.core.cameras import by_camera
-from visual_foresight.core.frames import Array
 from visual_foresight.core.progress import Budget
 from visual_foresight.core.protocols import NO_DEFENCE
 from visual_foresight.core.scaling import reduction_for, shrunk
@@ -150,7 +149,8 @@ class Limits:
     """Follows clean play under norms that are still learning, and then sets their limits."""
 
     def __init__(self) -> None:
-        self._rows: dict[str, list[Array]] = defaultdict(list)
+        # Lists, since a small array kept from each step stops the allocator from reusing the frames' memory around it.
+        self._rows: dict[str, list[list[Any]]] = defaultdict(list)
         self._concerns: dict[Episode, list[list[float]]] = defaultdict(list)
 
     def note(self, transition: Transition, step: Step) -> None:
@@ -173,19 +173,19 @@ class Limits:
             history = step.context.restored_frame, check.timeline.prediction, check.frames, check.actions
             seen["evidence"] = -timing.preferences(check.predict, check.factor, *history)[0][:, 1:5].mean(1)
         for name, values in seen.items():
-            self._rows[name].append(values.float().numpy(force=True))
+            self._rows[name].append(values.float().tolist())
         for episode, row in zip(transition.episodes, step.concerns.tolist(), strict=True):
             self._concerns[episode].append(row)
 
     def searches(self, norms: Norms) -> Norms:
         """Searching is costly, so the misfits that start it are set early."""
-        misfits = np.concatenate(self._rows["misfits"])
+        misfits = np.concatenate(self._rows["misfits"], dtype=np.float32)
         limits = np.quantile(misfits, 0.98, axis=0).clip(2 * LEAST_MISFIT)
         surprise = np.quantile(misfits[:, :, 0], 0.75, axis=0).clip(LEAST_MISFIT)
         return replace(norms, misfits=tuple(map(tuple, limits.tolist())), surprise=tuple(surprise.tolist()))
 
     def applied(self, norms: Norms) -> Norms:
-        rows = {name: np.concatenate(each) for name, each in self._rows.items()}
+        rows = {name: np.concatenate(each, dtype=np.float32) for name, each in self._rows.items()}
         doubt = 2 - min(1, len(rows["delay"]) / PLENTY)
 
         def limit(name: str, least: float = 0) -> Any:
