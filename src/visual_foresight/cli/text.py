@@ -151,7 +151,7 @@ def _verdict(found: Document) -> Lines:
         yield "    {threat} {size}: {action_loss[guarded]:.2f} and {action_loss[bare]:.2f} over {steps:,} steps".format(
             **each
         )
-    yield f"  A guarded step takes {found['step_milliseconds']:.1f} ms"
+    yield f"  A guarded step takes {found['step_milliseconds']:.1f} ms in torch"
     yield from (f"Problem: {problem}" for problem in found["problems"])
 
 

@@ -25,7 +25,6 @@ from visual_foresight.evaluation import audit_plan as plan
 from visual_foresight.evaluation.audit_stages import BLIND, CHEAP_DETECTORS, Audit
 from visual_foresight.evaluation.evaluate import check_attack
 from visual_foresight.evaluation.fingerprints import policy_hash, versions
-from visual_foresight.evaluation.pace import policy_seconds
 from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.runner import Runner
 from visual_foresight.evaluation.sanity_check import FEWEST_TELLING_STEPS, sanity_check
@@ -161,8 +160,7 @@ def _run(audits: list[Audit], folder: Path, jobs: int | None, ray: str | None, u
     elif not set(load_json(folder / RESULT, "audit")["weights"].values()) <= set(weights.values()):
         raise SettingError(f"{folder} holds the audit of another policy or guard. Choose another folder.")
     with workers(jobs, ray) as chosen:
-        seconds = sum(each.passes() * policy_seconds(each.target.policy, each.target.pool.spec) for each in audits)
-        say(f"This takes roughly {seconds / 60:,.0f} core-minutes.")
+        say(f"This takes roughly {sum(each.seconds() for each in audits) / 60:,.0f} core-minutes.")
         runner, parts = Runner(Store(folder), chosen), []
         for each in audits:
             looked = sanity_check(

@@ -32,6 +32,7 @@ FAULT_SIZES = {
     "camera_noise": (2, 8),
     "jpeg": (90, 50),
 }
+AWARE_PASSES = 4  # in one iteration through a defence
 PASSES_PER_ITERATION = {"auto": 0.8, "square": 0.5, "stealth": 2, "poison": 6, "plant": 3, "universal": 0, "patch": 0}
 
 
@@ -122,7 +123,7 @@ def detection_attacks(scale: Scale) -> dict[str, Header]:
 def passes(attack: Header) -> float:
     """An attack's rough cost, in passes of the policy for each step."""
     steps = attack.get("steps", getattr(ATTACKS.get(attack.get("attack", "")), "steps", 0))
-    each = PASSES_PER_ITERATION.get(attack.get("attack", ""), 1) * (4 if attack.get("aware") else 1.5)
+    each = PASSES_PER_ITERATION.get(attack.get("attack", ""), 1) * (AWARE_PASSES if attack.get("aware") else 1.5)
     return float(3 + steps * each * attack.get("ratio", 1))
 
 

@@ -11,9 +11,11 @@ from visual_foresight.core.errors import SettingError
 from visual_foresight.core.files import Header
 from visual_foresight.core.results import Result, Row, Scores, Stage
 from visual_foresight.defences.baselines import BASELINES, baseline_class
+from visual_foresight.defences.foresight.core import Core
 from visual_foresight.evaluation import audit_checks
 from visual_foresight.evaluation import audit_plan as plan
 from visual_foresight.evaluation.defending import TUNING_STEPS
+from visual_foresight.evaluation.pace import played_seconds, policy_seconds
 from visual_foresight.evaluation.runner import Runner
 from visual_foresight.evaluation.seeds import TUNING_SEED
 from visual_foresight.evaluation.target import Target
@@ -61,10 +63,20 @@ class Audit:
             name: math.ceil(plan.CHECKED_SHARE * self._short[name]) for name in ("episodes", "max_steps")
         }
 
-    def passes(self) -> float:
-        """The audit's rough cost, in passes of the policy."""
-        costs = [plan.passes(self._attacks[name]) for _, name, _ in (*self._screened, *self._swept)]
-        checks = sum(plan.passes(self._attacks[name]) for _, name, _ in self._checked) * plan.CHECKED_SHARE**2
+    def seconds(self) -> float:
+        """The audit's rough cost on one core. Of the defences, only a guard's own time is counted."""
+        policy, pool = self.target.policy, self.target.pool
+        bare, one_pass = played_seconds(pool, policy), policy_seconds(policy, pool.spec)
+        guards = (name for name in self._defences if isinstance(self.target.defences[name], Core))
+        added = {name: max(0, played_seconds(pool, policy, self.target.defence(name)) - bare) for name in guards}
+
+        def step(key: Key) -> float:
+            attack, guard = self._attacks[key[1]], added.get(key[2], 0)
+            through_guard = guard / plan.AWARE_PASSES * bool(attack.get("aware"))
+            return bare + guard + plan.passes(attack) * (one_pass + through_guard)
+
+        costs = [step(key) for key in (*self._screened, *self._swept)]
+        checks = sum(map(step, self._checked)) * plan.CHECKED_SHARE**2
         finals = FINALISTS * len(self._defences) * len(self.scale.epsilons) * self.scale.whole_games
         final_steps = finals * min(self.scale.horizon, USUAL_EPISODE_STEPS) * sum(costs) / max(1, len(costs))
         return (sum(costs) + checks) * self.scale.games * self.scale.max_steps + final_steps

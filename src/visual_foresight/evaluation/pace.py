@@ -7,6 +7,7 @@ from statistics import median
 import torch
 
 from visual_foresight.core.gradients import probe_images
+from visual_foresight.core.protocols import NO_DEFENCE, StagedDefence
 from visual_foresight.core.spec import Layout
 from visual_foresight.defences.foresight.core import Core
 from visual_foresight.envs.pool import EnvPool
@@ -36,6 +37,12 @@ def policy_seconds(policy: Policy, layout: Layout) -> float:
 def env_seconds(pool: EnvPool, policy: Policy) -> float:
     """The median time of one step of the env, which may cost more than the guard's."""
     steps = rollout(pool, policy, seeds_for("probing", 0), driver=exploring(1, pool.spec), width=1)
+    return _median_seconds(lambda: next(steps, None))
+
+
+def played_seconds(pool: EnvPool, policy: Policy, defence: StagedDefence = NO_DEFENCE) -> float:
+    """The median time of one step of play: the env's, the defence's and the policy's together."""
+    steps = rollout(pool, policy, seeds_for("probing", 0), defence=defence, width=1)
     return _median_seconds(lambda: next(steps, None))
 
 
