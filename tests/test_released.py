@@ -28,7 +28,7 @@ def test_every_name_that_the_docs_show_is_pinned():
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def stored(request, tmp_path, monkeypatch):
-    shutil.unpack_archive(request.param, tmp_path, filter="data")
+    shutil.unpack_archive(request.param, tmp_path)
     shutil.copy(ROOT / "tests/support.py", tmp_path)
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -39,7 +39,7 @@ def test_every_version_of_every_format_has_a_file_that_info_reads(tmp_path):
     found = {(each["format"], each["format_version"]) for each in headers}
     for archive in ARCHIVES:
         with tarfile.open(archive) as tar:
-            tar.extractall(tmp_path, filter="data")
+            tar.extractall(tmp_path)
             for name in tar.getnames():
                 if name.endswith((".json", ".safetensors", ".guard", ".onnx")) and name != "decisions.json":
                     header = foresight("info", tmp_path / name)

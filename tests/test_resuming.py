@@ -150,7 +150,7 @@ def test_fit_keeps_an_input_that_a_killed_fit_left(tmp_path, catch_guard_file):
 
 @pytest.mark.slow
 def test_pages_replace_no_file_of_the_users(tmp_path):
-    shutil.unpack_archive(ROOT / "tests/released/formats-1.tar.xz", tmp_path, filter="data")
+    shutil.unpack_archive(ROOT / "tests/released/formats-1.tar.xz", tmp_path)
     out = tmp_path / "paper"
     for name in ("audit.html", "demo.html", "tables/claims.csv", "files/draft.txt"):
         (out / name).parent.mkdir(exist_ok=True, parents=True)
