@@ -169,9 +169,8 @@ def calibrate(
         raise SettingError("The preset paper compares actions, so its settings need --policy.")
     pool = playing.pool(env, agent)
     require_writable(out, force)
-    presets = agent and presets_for(predictor, load_predictor(zoo.resolve(predictor, "guard"))[0], True) | {
-        "paper": paper
-    }
+    network = load_predictor(zoo.resolve(predictor, "guard"))[0]
+    presets = agent and presets_for(predictor, network, has_policy=True) | {"paper": paper}
     calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=presets).save(out)
     text.show(describe(out), json, text.guard)
 

@@ -20,7 +20,7 @@ DROPOUT_PASSES = (10, 20, 30)
 
 
 class Detectors:
-    """One agent's detectors. Without an autoencoder, they are foresight, and dropout or else its two relatives."""
+    """One agent's detectors. Without an autoencoder, only dropout or those that use the predictor file."""
 
     def __init__(self, guard: Guard, autoencoder: Path | None) -> None:
         self._guard, self.policy = guard, guard.policy
