@@ -27,21 +27,23 @@ def own_outputs(policy, observations):
     return np.array(outputs)
 
 
-def noisy(obs, rng):
-    return (obs + rng.choice([-6, 6], obs.shape)).clip(0, 255).astype(np.uint8)
+def swayed(obs, step):
+    """Brightens the left and the right half in turn. Random noise need not change an action, and so raise an alarm."""
+    lean = np.where(np.arange(obs.shape[-1]) < 11, 6, -6) * (-1) ** step
+    return (obs + lean).clip(0, 255).astype(np.uint8)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_the_memory_holds_only_what_the_guard_let_through(guard, preset, runtime):
-    guard, rng = vf.Guard(guard.file, guard.policy, preset, runtime=runtime), np.random.default_rng(0)
+    guard = vf.Guard(guard.file, guard.policy, preset, runtime=runtime)
     for seed in (0, 1):
         guard.reset()
         delivered, decisions = [], []
 
         def act(obs, delivered=delivered, decisions=decisions):
-            delivered.append(noisy(obs, rng))
+            delivered.append(swayed(obs, len(delivered)))
             decisions.append(guard.step(delivered[-1]))
             return decisions[-1].action
 
