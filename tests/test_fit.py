@@ -204,4 +204,4 @@ def test_calibrating_a_guard_that_only_watches_does_not_make_it_restore(catch_po
     presets = {"default": replace(guard.core.preset, recovery=ActOnDelivered())}
     watching = vf.Guard(replace(guard.file, presets=presets), catch_policy)
     assert vf.calibrate(catch_policy, Catch, watching, steps=40).core.preset.only_watches
-    assert not vf.calibrate(catch_policy, Catch, guard.file.predictor, steps=40).core.preset.only_watches
+    assert not vf.calibrate(catch_policy, Catch, guard, steps=40).core.preset.only_watches

@@ -9,9 +9,13 @@ from typer.testing import CliRunner
 
 import visual_foresight as vf
 from visual_foresight.cli import app
+from visual_foresight.core.progress import Budget
+from visual_foresight.defences.foresight.presets import standard_presets
 from visual_foresight.defences.foresight.thresholds import alarms_held_out
 from visual_foresight.envs.pool import EnvPool
+from visual_foresight.evaluation.record import record
 from visual_foresight.fitting import fit_budget
+from visual_foresight.fitting.predictor import train_predictor
 from visual_foresight.fitting.restoration_choice import SELECTING, candidates, scores_less, scores_tell
 
 
@@ -42,6 +46,19 @@ def test_faint_sprites_get_a_weaker_restoration_and_keep_their_score(tmp_path):
     assert guard.core.preset.restoration.most_levels < Faint.contrast
     assert choice["restores"] in guard.verdict["problems"][0]
     assert vf.evaluate(guard.policy, Faint, guard=guard, episodes=40)["mean_return"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", [{"steps": 100}, {"minutes": 0.5}], ids=str)
+def test_calibrating_a_bare_predictor_keeps_the_clean_score(budget, tmp_path):
+    policy = policy_for(Faint)
+    recording = record(policy, Faint, tmp_path / "play", Budget(200))
+    predictor = train_predictor(recording, tmp_path / "run", Budget(12))["predictor"]
+    with pytest.warns(vf.ForesightWarning, match="shown to be harmless"):
+        guard = vf.calibrate(policy, Faint, predictor, **budget)
+    unchecked = vf.calibrate(policy, Faint, predictor, steps=100, presets=standard_presets(guard.file.predictor))
+    scores = [vf.evaluate(policy, Faint, guard=each, episodes=40)["mean_return"] for each in (guard, unchecked)]
+    assert scores[1] < 0.5 < scores[0] == 1
 
 
 @pytest.mark.slow

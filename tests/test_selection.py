@@ -7,6 +7,7 @@ from support import Catch, CatchPolicy, foresight, rearranged
 
 import visual_foresight as vf
 from visual_foresight.core.progress import Budget
+from visual_foresight.defences.foresight.presets import standard_presets
 from visual_foresight.defences.foresight.selection import Select
 from visual_foresight.defences.foresight.snapping import SnapToForesight
 from visual_foresight.evaluation.record import record
@@ -38,7 +39,8 @@ def predictor(recording, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guard(policy, predictor):
-    return vf.calibrate(policy, world, predictor, steps=1500, rate=0.01)
+    in_full = standard_presets(load_predictor(predictor)[0])  # these tests attack up to the usual bound
+    return vf.calibrate(policy, world, predictor, steps=1500, rate=0.01, presets=in_full)
 
 
 def played(guard, change, steps=12, seed=3):

@@ -155,13 +155,11 @@ def calibrate(
     json: options.Json = False,
 ) -> None:
     """Find a guard's thresholds on clean episodes."""
-    from visual_foresight import zoo
     from visual_foresight.cli.info import describe
     from visual_foresight.core.folders import require_writable
     from visual_foresight.defences.foresight.detectors import ActionDistance
     from visual_foresight.defences.foresight.presets import SNAP_LEVELS, Preset
-    from visual_foresight.fitting.calibrate import calibrate, presets_for
-    from visual_foresight.predictors.stored import load_predictor
+    from visual_foresight.fitting.calibrate import calibrate
 
     paper = Preset(ActionDistance(distance, temperature), predicted_frames=predicted_frames, snap_levels=snap_levels)
     agent = loading.policy(policy, playing.sample)
@@ -169,9 +167,8 @@ def calibrate(
         raise SettingError("The preset paper compares actions, so its settings need --policy.")
     pool = playing.pool(env, agent)
     require_writable(out, force)
-    network = load_predictor(zoo.resolve(predictor, "guard"))[0]
-    presets = agent and presets_for(predictor, network, has_policy=True) | {"paper": paper}
-    calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, presets=presets).save(out)
+    guard = calibrate(agent, pool, predictor, rate=rate, steps=steps, minutes=minutes, seed=seed, paper=agent and paper)
+    guard.save(out)
     text.show(describe(out), json, text.guard)
 
 

@@ -23,7 +23,7 @@ from visual_foresight.defences.foresight.core import Core
 from visual_foresight.defences.foresight.detectors import ActionDistance
 from visual_foresight.defences.foresight.file import GuardFile, Probes, require_same_game
 from visual_foresight.defences.foresight.guard import Guard
-from visual_foresight.defences.foresight.presets import Preset, presets_without_policy, standard_presets
+from visual_foresight.defences.foresight.presets import Preset
 from visual_foresight.defences.foresight.step import Step
 from visual_foresight.defences.foresight.thresholds import DEFAULT_RATE, require_rate
 from visual_foresight.envs.pool import EnvPool, EnvSource
@@ -33,6 +33,7 @@ from visual_foresight.evaluation.pairing import pool_for
 from visual_foresight.evaluation.rollout import rollout, width_for
 from visual_foresight.evaluation.seeds import seeds_for
 from visual_foresight.fitting import camera_norms
+from visual_foresight.fitting.starting_presets import starting_presets
 from visual_foresight.policies.absent import is_absent, no_policy
 from visual_foresight.policies.loading import PolicySource, load_policy
 from visual_foresight.policies.policy import Policy
@@ -69,6 +70,7 @@ def calibrate(
     noise: float = 0.0,
     layout: str | None = None,
     presets: Mapping[str, Preset] | None = None,
+    paper: Preset | None = None,
 ) -> Guard:
     """Make a guard from a trained predictor, by finding its thresholds on clean play.
 
@@ -76,14 +78,16 @@ def calibrate(
         policy: Anything that `load_policy` takes, or None for a guard that serves any controller.
         env: An Atari game's name, a Gymnasium id, a factory or an env.
         predictor: A `zoo:` name, a predictor or guard file, a guard, or a `Predictor` of your own.
-            A guard keeps its restoration. Any other gets the full one, which only `fit` checks for harm.
+            A guard keeps its restoration. Any other gets the strongest that held-out play shows to be harmless.
         rate: The share of clean steps that may raise a false alarm.
         steps: How many clean steps each preset plays; 40,000 if no budget is given.
         minutes: A time budget for all presets together.
         seed: The same seed and `steps` give the same guard.
         noise: Gaussian camera noise on every frame, in gray levels.
         layout: Where the channels are, if the shape leaves it open.
-        presets: Presets by name, in place of the standard two. One must be named "default".
+        presets: Presets by name, in place of the standard two. One must be named "default". They are used
+            as they are, with no check for harm.
+        paper: In place of the preset "paper" alone.
 
     Returns:
         The guard, with its preset "default" in use.
@@ -99,7 +103,9 @@ def calibrate(
     policy = (policy or no_policy(pool.spec, pick_device(None))).fitted_to(pool.spec, "env")
     network, training = open_predictor(predictor, pool, policy)
     if presets is None:
-        presets = presets_for(predictor, network, not is_absent(policy))
+        presets = starting_presets(policy, pool, network, _default_preset(predictor), total, seed)
+    if paper:
+        presets = {**presets, "paper": paper}
     if is_absent(policy) and any(isinstance(each.detector, ActionDistance) for each in presets.values()):
         raise SettingError("A detector that compares actions needs a policy.")
     if "default" not in presets:
@@ -126,18 +132,12 @@ def calibrate(
     return Guard(file, policy)
 
 
-def presets_for(source: PredictorSource, network: Predictor, has_policy: bool) -> dict[str, Preset]:
-    """The standard presets. A guard keeps its restoration, since `fit` may have found a stronger one harmful."""
-    presets = standard_presets(network) if has_policy else presets_without_policy(network)
+def _default_preset(source: PredictorSource) -> Preset | None:
+    if isinstance(source, Guard):
+        return source.file.presets["default"]
     if isinstance(source, str | os.PathLike) and "presets" in load_tensors(path := zoo.resolve(source, "guard"))[0]:
-        kept = GuardFile.load(path).presets["default"]
-    elif isinstance(source, Guard):
-        kept = source.file.presets["default"]
-    else:
-        return presets
-    if kept.restoration:
-        presets["default"] = replace(presets["default"], restoration=kept.restoration, recovery=kept.recovery)
-    return presets
+        return GuardFile.load(path).presets["default"]
+    return None
 
 
 def open_predictor(source: PredictorSource, pool: EnvPool, policy: Policy) -> tuple[Predictor, Header]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from visual_foresight import zoo
 from visual_foresight.core.devices import default_modes, pick_device
 from visual_foresight.core.errors import ForesightWarning, SettingError, require_between
-from visual_foresight.core.files import Header, StrPath, writing
+from visual_foresight.core.files import StrPath, writing
 from visual_foresight.core.folders import SCRATCH_PREFIX
 from visual_foresight.core.scaling import reduction_for
 from visual_foresight.defences.foresight.camera_guard import CameraGuard
@@ -29,7 +29,7 @@ from visual_foresight.fitting.calibrate import PredictorSource, calibrate, open_
 from visual_foresight.fitting.fit_budget import USEFUL_STEPS, FitBudget
 from visual_foresight.fitting.log_parts import COPIED_STEPS_A_MINUTE, affordable, log_parts
 from visual_foresight.fitting.rechecking import rechecked
-from visual_foresight.fitting.restoration_choice import SELECTING, HeldOutPlay
+from visual_foresight.fitting.restoration_choice import HeldOutPlay, if_weaker
 from visual_foresight.fitting.threat_screening import screened
 from visual_foresight.fitting.verdict import verdict
 from visual_foresight.logs import recording as recordings
@@ -191,19 +191,9 @@ def fit(
         trial_pool = pool if log is None else PlaybackPool(for_verdict)
         found = verdict(guard, trial_pool, budget.verdict_steps(guard), alarms)
 
-    weaker = _if_weaker(choice, budget.advice(log is not None, is_reused))
+    weaker = if_weaker(choice, budget.advice(log is not None, is_reused))
     if guard.core.preset.only_watches:
         warnings.warn(weaker[0], ForesightWarning, stacklevel=1)
     problems = first_look["problems"] + weaker + found["problems"]
     found |= {"restoration": choice, "threats": threats, "problems": problems}
     return Guard(replace(guard.file, verdict=found), policy)
-
-
-def _if_weaker(choice: Header, advice: str) -> list[str]:
-    few = "" if choice["tried"] else ", which are too few"
-    why = f"restoration was shown to be harmless on {choice['steps']:,} held-out steps{few}. {advice}"
-    if choice["restores"] is None:
-        return [f"The guard only watches and repairs nothing: no {why}"]
-    if choice["restores"] not in SELECTING:  # a narrower bound is what the env allows, and no problem
-        return [f"The guard restores {choice['restores']}: no stronger {why}"]
-    return []

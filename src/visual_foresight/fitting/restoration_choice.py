@@ -154,6 +154,17 @@ class HeldOutPlay:
         return run(Run(self.policy, self.env, defence, None, self._episodes, seed, cap))["returns"]
 
 
+def if_weaker(choice: Header, advice: str) -> list[str]:
+    """What to tell the user about the outcome of `HeldOutPlay.choose`."""
+    few = "" if choice["tried"] else ", which are too few"
+    why = f"restoration was shown to be harmless on {choice['steps']:,} held-out steps{few}. {advice}"
+    if choice["restores"] is None:
+        return [f"The guard only watches and repairs nothing: no {why}"]
+    if choice["restores"] not in SELECTING:  # a narrower bound is what the env allows, and no problem
+        return [f"The guard restores {choice['restores']}: no stronger {why}"]
+    return []
+
+
 def _changed_share(step: Transition, colours: int) -> Tensor:
     """Pixels are averaged in small squares first, so that taking out a camera's noise does not count.
 
