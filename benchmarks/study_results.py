@@ -34,7 +34,7 @@ ATTACKS = {"fgsm": "FGSM", "bim": "BIM", "cw": "CW"}
 
 
 @cache
-def _study() -> Header:
+def stored_study() -> Header:
     return load_json(RESULTS / "study.json", "study")
 
 
@@ -43,18 +43,18 @@ def _label(name: str) -> str:
 
 
 def study_claims() -> str:
-    rows = [[row["claim"], row["here"], f"**{row['holds']}**"] for row in study_tables.claims_table(_study())]
+    rows = [[row["claim"], row["here"], f"**{row['holds']}**"] for row in study_tables.claims_table(stored_study())]
     return table(["The paper's claim", "Here", "Holds"], rows)
 
 
 def study_differences() -> str:
-    return "".join(f"- {difference}\n" for difference in study_tables.differences(_study()["design"]))
+    return "".join(f"- {difference}\n" for difference in study_tables.differences(stored_study()["design"]))
 
 
 def _precision_table(victim: str, detectors: tuple[str, ...]) -> str:
     found = {
         (row["game"], row["attack"], row["detector"], row["surface"]): row
-        for row in study_tables.detection_table(_study())
+        for row in study_tables.detection_table(stored_study())
         if row["victim"] == victim
     }
 
@@ -63,7 +63,7 @@ def _precision_table(victim: str, detectors: tuple[str, ...]) -> str:
         return " / ".join("undefined" if each is None else f"{each:.2f}" for each in precisions)
 
     rows = []
-    for game, attack in product(_study()["design"]["games"], ATTACKS):
+    for game, attack in product(stored_study()["design"]["games"], ATTACKS):
         ours = found[game, attack, "paper", "stack"]
         counts = "{chance_level:.2f}; {positives:,} / {negatives:,} [{distinct_games}]".format(**ours)
         by_eye = [f"{ours['paper_read_by_eye']:.2f}"] if victim == "usual" else []
@@ -84,10 +84,10 @@ def study_dropout() -> str:
 def study_changed() -> str:
     found = {
         row["game"]: row
-        for row in study_tables.detection_table(_study())
+        for row in study_tables.detection_table(stored_study())
         if (row["attack"], row["surface"], row["victim"], row["detector"]) == ("cw", "stack", "usual", "default")
     }
-    games = _study()["design"]["games"]
+    games = stored_study()["design"]["games"]
     figures = {
         "AP": "{average_precision:.2f}",
         "Changed actions, where the attack fooled the bare policy": "{changed_on_positives:.1%}",
@@ -98,14 +98,14 @@ def study_changed() -> str:
 
 
 def study_recovery() -> str:
-    found = {(row["game"], row["defence"], row["ratio"]): row for row in study_tables.recovery_table(_study())}
+    found = {(row["game"], row["defence"], row["ratio"]): row for row in study_tables.recovery_table(stored_study())}
 
     def score(row: Header) -> str:
         cut = f", {row['cut_games']} cut" if row["cut_games"] else ""
         interval = f"({points(row['low'])} to {points(row['high'])})"
         return f"{points(row['mean_return'])} {interval}{cut} [{row['distinct_games']}]"
 
-    games = _study()["design"]["games"]
+    games = stored_study()["design"]["games"]
     shown = [("No attack", 0.0, name) for name in ("none", "paper")] + [("Attacked", 1.0, name) for name in DEFENCES]
     rows = [
         [f"{words}: {_label(name)}", *(score(found[game, name, ratio]) for game in games)]
@@ -115,7 +115,9 @@ def study_recovery() -> str:
 
 
 def study_quality() -> str:
-    found = {(row["predictor"], row["updates"], row["surface"]): row for row in study_tables.quality_table(_study())}
+    found = {
+        (row["predictor"], row["updates"], row["surface"]): row for row in study_tables.quality_table(stored_study())
+    }
     rows = [
         [
             kind,
@@ -135,7 +137,7 @@ def study_training() -> str:
             return f"held-out MSE {cell['held_out']['mse']:.2e}"
         return f"score {points(cell['recent_training_score'])} in its last training episodes"
 
-    trained = (cell for cell in _study()["preparation"] if {"held_out", "recent_training_score"} & set(cell))
+    trained = (cell for cell in stored_study()["preparation"] if {"held_out", "recent_training_score"} & set(cell))
     return table(["Trained", "Outcome"], ([cell["cell"].removesuffix(" 0"), outcome(cell)] for cell in trained))
 
 
@@ -148,13 +150,16 @@ def _updated(old: Header, new: Header) -> Header:
     return new | {"detectors": old["detectors"] | new["detectors"]}
 
 
-def merged(stored: Header, part: Header) -> Header:
-    if other := [
-        key for key, value in stored["design"].items() if key not in SELECTING and part["design"][key] != value
-    ]:
+def require_part(stored: Header, part: Header, but_for: tuple[str, ...] = ()) -> None:
+    free = (*SELECTING, *but_for)
+    if other := [key for key, value in stored["design"].items() if key not in free and part["design"][key] != value]:
         raise SystemExit(f"That is no part of the stored study. It differs in {', '.join(other)}.")
     if part["failures"]:
         raise SystemExit("Some of that study's tasks failed. Run it again.")
+
+
+def merged(stored: Header, part: Header) -> Header:
+    require_part(stored, part)
     results: dict[tuple[object, ...], Header] = {}
     for result in (*stored["results"], *part["results"]):
         place = tuple(map(result.get, PLACE))
@@ -164,7 +169,7 @@ def merged(stored: Header, part: Header) -> Header:
 
 
 if __name__ == "__main__":
-    study = merged(_study(), load_json(sys.argv[1], "study"))
+    study = merged(stored_study(), load_json(sys.argv[1], "study"))
     write_atomically(RESULTS / "study.json", json.dumps(study, separators=(",", ":")) + "\n")
     for name, figure in figures(study).items():
         write_atomically(RESULTS.parent / "docs" / f"{name}.svg", figure_bytes(figure, "svg"))

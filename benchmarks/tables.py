@@ -11,12 +11,24 @@ import audit_tables
 import card_tables
 import interval_coverage
 import other_policies
+import paper_attacked
 import robot_faults
 import speed_tables
 import study_results
+import study_variants
 
 ROOT = Path(__file__).parent.parent
-SOURCES = (audit_tables, card_tables, interval_coverage, other_policies, speed_tables, study_results, robot_faults)
+SOURCES = (
+    audit_tables,
+    card_tables,
+    interval_coverage,
+    other_policies,
+    speed_tables,
+    study_results,
+    study_variants,
+    paper_attacked,
+    robot_faults,
+)
 
 
 def main(check: bool) -> None:
